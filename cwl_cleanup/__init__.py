@@ -3,10 +3,10 @@
 # The start-up hook and the warden import this package too, so its names load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .client.guard import enable, shutdown
+    from .client.scope import Scope
     from .core.errors import Cancelled, CleanupError
     from .core.report import Report
-    from .guard import enable, shutdown
-    from .scope import Scope
 
 __all__ = ["Cancelled", "CleanupError", "Report", "Scope", "enable", "shutdown"]
 
@@ -14,9 +14,9 @@ _HOMES = {
     "Cancelled": "core.errors",
     "CleanupError": "core.errors",
     "Report": "core.report",
-    "Scope": "scope",
-    "enable": "guard",
-    "shutdown": "guard",
+    "Scope": "client.scope",
+    "enable": "client.guard",
+    "shutdown": "client.guard",
 }
 
 

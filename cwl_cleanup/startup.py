@@ -24,7 +24,7 @@ def activate() -> None:
     _activated = True
     runner = _runner_name()
     try:
-        from .runners import entry
+        from . import activation as entry
 
         entry.activate(runner)
     except Exception as error:

@@ -5,8 +5,9 @@ import pytest
 
 if sys.platform == "linux":
     pytest_plugins = ["conformance.fixtures"]
-else:  # the harness needs a subreaper; tests/platforms judges by the process table instead
-    collect_ignore = [name for name in os.listdir(os.path.dirname(__file__)) if name != "platforms"]
+else:  # the harness needs a subreaper; system/any_platform judges by the process table instead
+    collect_ignore = [name for name in os.listdir(os.path.dirname(__file__)) if name != "system"]
+    collect_ignore_glob = ["system/test_*"]
 
 for variable in [name for name in os.environ if name.startswith("CWL_CLEANUP")]:
     del os.environ[variable]

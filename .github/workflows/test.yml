@@ -38,4 +38,4 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install ".[dev]"
-      - run: python -m pytest tests/platforms
+      - run: python -m pytest tests/system/any_platform

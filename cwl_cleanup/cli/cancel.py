@@ -15,13 +15,14 @@ from ..core.cause import Cause
 from ..core.errors import CleanupError
 from ..core.registry import Registry, RunFolder
 from ..core.report import Report
-from ..core.shapes import Json
 from ..core.text import counted, listed, printable
-from ..keeper import orphans, store
-from ..keeper.platforms import system
-from ..keeper.reactor import Reactor
+from ..core.validation import Json
+from ..system import registry_access as store
+from ..system import system
+from ..system.reactor import Reactor
+from ..teardown import recover as orphans
 from . import UNCONFIRMED_STATUS, lookup, output
-from .survey import open_steps
+from .snapshot import open_steps
 
 EXAMPLES = """examples:
   cwl-cleanup cancel 3f9a

@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 from ..core import settings
 from ..core.errors import CleanupError
-from ..keeper import labelled, orphans, store
-from ..keeper.platforms import system
-from ..keeper.reactor import Reactor
+from ..system import registry_access as store
+from ..system import system
+from ..system.reactor import Reactor
+from ..teardown import labelled
+from ..teardown import recover as orphans
 from . import output, runner_command, self_test
 
 EXAMPLES = """examples:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 
 from ..core.errors import CleanupError
-from ..core.shapes import Json
 from ..core.text import printable
+from ..core.validation import Json
 
 
 def _store_key(locator: str) -> str:

@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 
-from ..core.shapes import Json
 from ..core.text import printable
+from ..core.validation import Json
 
 JSON_VERSION = 1
 

@@ -11,11 +11,11 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from ..core.shapes import Json
-from ..keeper import store
+from ..core.validation import Json
+from ..system import registry_access as store
 from . import output
 from .output import Line, Span
-from .survey import survey
+from .snapshot import survey
 
 EXAMPLES = """examples:
   cwl-cleanup ps

@@ -12,14 +12,16 @@ from ..core import settings
 from ..core.records import RESOURCE
 from ..core.registry import Registry, RunFolder
 from ..core.report import Report, describe, unconfirmed, unconfirmed_outcome
-from ..core.shapes import Json
-from ..keeper import labelled, orphans, store
-from ..keeper.platforms import system
-from ..keeper.reactor import Reactor
-from ..resources.directory import Directories
+from ..core.validation import Json
+from ..resources.directories import Directories
+from ..system import registry_access as store
+from ..system import system
+from ..system.reactor import Reactor
+from ..teardown import labelled
+from ..teardown import recover as orphans
 from . import UNCONFIRMED_STATUS, output, ps
 from .output import Line
-from .survey import survey
+from .snapshot import survey
 
 EXAMPLES = """examples:
   cwl-cleanup reap --dry-run

@@ -12,8 +12,8 @@ from collections import Counter, defaultdict
 from ..core.errors import CleanupError
 from ..core.registry import Registry
 from ..core.report import Report, describe
-from ..core.shapes import Json
-from ..keeper import store
+from ..core.validation import Json
+from ..system import registry_access as store
 from . import UNCONFIRMED_STATUS, lookup, output
 from .output import Line, Span
 

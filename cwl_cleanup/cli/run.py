@@ -13,13 +13,14 @@ import shutil
 import signal
 import sys
 
-from .. import guard, startup
-from ..announcer import warn
+from .. import startup
+from ..client import guard
+from ..client.log import warn
+from ..client.scope import Scope
 from ..core import settings
 from ..core.errors import CleanupError
-from ..core.shapes import Json
-from ..keeper.platforms import system
-from ..scope import Scope
+from ..core.validation import Json
+from ..system import system
 from . import runner_command
 
 EXAMPLES = """examples:

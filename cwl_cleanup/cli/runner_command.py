@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from .. import startup
-from ..core.shapes import Json
+from ..core.validation import Json
 
 _ANSWERS_WITHIN = 120
 _PREFIXES = ("env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout")

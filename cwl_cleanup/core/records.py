@@ -5,7 +5,7 @@ from typing import Any
 
 from .report import CAUSE, FINDINGS
 from .settings import Settings
-from .shapes import Json, conforms
+from .validation import Json, conforms
 
 VERSION = 1
 

@@ -17,7 +17,7 @@ from operator import eq
 from typing import BinaryIO
 
 from . import records, report
-from .shapes import Json, Malformed, parse_versioned
+from .validation import Json, Malformed, parse_versioned
 
 HISTORY_LENGTH = 1000
 _LARGEST_ENTRY = 4 << 20

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 
 from .cause import Cause
-from .shapes import Json
 from .states import UNCONFIRMED
 from .text import counted, listed, printable
+from .validation import Json
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from .loop import Deadline, Loop
-from .shapes import Json
+from .validation import Json
 
 ACTIVE, CANCELLING, GONE, UNCONFIRMED = "active", "cancelling", "gone", "unconfirmed"
 

@@ -1,7 +1,5 @@
-"""The processes that end things, and the runner's side of the conversation with them.
+"""What runs in a keeper: the parent of one step's processes, which ends them and proves it.
 
-    runner ── warden ─┬─ keeper ── tool ── its descendants
-                      └─ keeper ── node
-
-docs/how-it-works.md explains why there are two layers.
+The warden forks the keepers, and is the only code that imports this folder. Windows cannot fork,
+so there a `Keeper` is an object in the warden's own process.
 """

@@ -14,12 +14,12 @@ from typing import NamedTuple, NoReturn
 from ..core.cause import WARDEN_DIED
 from ..core.loop import Deadline
 from ..core.registry import RunFolder
-from ..core.shapes import Json
+from ..core.validation import Json
+from ..system import system
+from ..system.channel import Channel
+from ..system.interface import Process
+from ..system.reactor import Reactor, Result
 from .keeper import Keeper
-from .platforms import system
-from .platforms.interface import Process
-from .protocol import Channel
-from .reactor import Reactor, Result
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12

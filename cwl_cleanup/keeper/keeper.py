@@ -10,16 +10,16 @@ from typing import Any
 
 from ..core.registry import RunFolder
 from ..core.report import Findings, unconfirmed
-from ..core.shapes import Json
 from ..core.states import Grace
 from ..core.text import listed
-from ..resources.engine import Share
+from ..core.validation import Json
+from ..resources.containers.engine import Share
+from ..system import system
+from ..system.channel import from_wire
+from ..system.interface import Child, Identity, Process, Tree
+from ..system.reactor import Reactor
+from ..teardown.step import StepEnding
 from .leftovers import Leftovers
-from .platforms import system
-from .platforms.interface import Child, Identity, Process, Tree
-from .protocol import from_wire
-from .reactor import Reactor
-from .step import StepEnding
 
 Env = dict[str, str]
 

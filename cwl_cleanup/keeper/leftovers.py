@@ -7,10 +7,10 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from ..core.loop import Deadline
-from ..core.shapes import Json
-from .platforms import system
-from .platforms.interface import Process
-from .reactor import Reactor
+from ..core.validation import Json
+from ..system import system
+from ..system.interface import Process
+from ..system.reactor import Reactor
 
 _LOOK_EVERY = 0.1
 

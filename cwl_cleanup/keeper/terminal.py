@@ -9,9 +9,9 @@ import termios
 from collections.abc import Callable
 from typing import Any
 
-from .platforms import system
-from .platforms.interface import TERMINAL_STOPS, Process
-from .reactor import Reactor
+from ..system import system
+from ..system.interface import TERMINAL_STOPS, Process
+from ..system.reactor import Reactor
 
 _ASK_AGAIN_AFTER = 0.2
 

@@ -9,7 +9,7 @@ import threading
 from importlib import import_module
 from types import ModuleType
 
-from . import seams
+from . import patching as seams
 
 _PATCHES = {
     "cwl_utils.sandboxjs": "node.engine",

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..core import context
-from ..core.shapes import Json
-from ..keeper.link import StepHandle
-from ..keeper.platforms import system
-from ..resources import labels, site
-from ..scope import Scope
+from ..client import context
+from ..client.connection import StepHandle
+from ..client.scope import Scope
+from ..core.validation import Json
+from ..resources import endpoint_fingerprint as site
+from ..resources.containers import labels
+from ..system import system
 
 Spawn = Callable[[Scope, Any, Json], "subprocess.Popen[Any]"]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cwl_cleanup.core import records, registry
 from cwl_cleanup.core.registry import Registry, RunFolder
 from cwl_cleanup.core.settings import Settings
-from cwl_cleanup.core.shapes import Malformed, parse_versioned
+from cwl_cleanup.core.validation import Malformed, parse_versioned
 
 STEP = records.new_step(1, "align", "bwa", "tool", Settings())
 ENTRY = {

@@ -9,7 +9,7 @@ from support import RUN, as_json, ended, kill_all_of_ours, reports, tool
 from conformance.harness import Trial
 from cwl_cleanup.core.loop import Loop
 from cwl_cleanup.core.states import end
-from cwl_cleanup.resources.directory import Directories
+from cwl_cleanup.resources.directories import Directories
 
 
 def files_under(directory):

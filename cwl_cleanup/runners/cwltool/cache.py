@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import IO, Any
 
-from .. import seams
+from .. import patching as seams
 from .execution import Execution
 
 

@@ -6,10 +6,10 @@ import os
 from contextvars import ContextVar
 from typing import IO, TYPE_CHECKING, Any
 
-from ...core import context
-from ...keeper.popen import KeptPopen
-from ...resources.directory import scratch
-from ...scope import Scope
+from ...client import context
+from ...client.popen import KeptPopen
+from ...client.scope import Scope
+from ...resources.directories import scratch
 
 if TYPE_CHECKING:
     from cwltool.context import RuntimeContext

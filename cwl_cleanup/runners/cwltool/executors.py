@@ -16,8 +16,8 @@ from cwltool.context import RuntimeContext
 from cwltool.task_queue import TaskQueue
 
 from ...core.errors import Cancelled
-from ...resources.directory import holds_anything
-from .. import seams
+from ...resources.directories import holds_anything
+from .. import patching as seams
 from . import fail_fast
 from .execution import Execution, executing
 

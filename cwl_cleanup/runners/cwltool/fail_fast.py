@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.cause import Cause
-from .. import seams
+from .. import patching as seams
 from .execution import Execution
 
 Jobs = Iterator[Any]

@@ -17,13 +17,14 @@ from schema_salad.avro.schema import RecordSchema
 from schema_salad.exceptions import ValidationException
 from schema_salad.sourceline import SourceLine
 
-from ...core import context, settings
+from ...client import context
+from ...client.scope import Scope
+from ...core import settings
 from ...core.errors import CleanupError
 from ...core.settings import Settings
-from ...core.shapes import Json
 from ...core.text import printable
-from ...scope import Scope
-from .. import seams
+from ...core.validation import Json
+from .. import patching as seams
 
 NAMESPACE = "https://cwl-cleanup.invalid/hints#"
 CLASS = NAMESPACE + "Cleanup"

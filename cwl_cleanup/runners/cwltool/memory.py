@@ -10,9 +10,9 @@ from typing import Any
 
 from cwltool.loghandler import _logger
 
-from ...keeper.platforms import system
-from ...keeper.popen import KeptPopen
-from ...scope import Scope
+from ...client.popen import KeptPopen
+from ...client.scope import Scope
+from ...system import system
 
 _MEASURED_AFTER = 1.0
 _USAGE = re.compile(rb"([\d.]+) ?([kKMGT]?)(i?)B /")

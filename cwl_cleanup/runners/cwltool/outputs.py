@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core.shapes import Json
+from ...core.validation import Json
 
 _ANYTHING = "*"
 _EXPRESSIONS = re.compile(r"\$[({].*[)}]\s*", re.DOTALL)

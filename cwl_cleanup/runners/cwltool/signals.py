@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from types import FrameType, ModuleType
 
-from ... import guard
-from .. import seams
+from ...client import guard
+from .. import patching as seams
 
 
 def patch(main: ModuleType) -> None:

@@ -15,12 +15,13 @@ from cwltool.errors import WorkflowException
 from cwltool.loghandler import _logger
 from cwltool.utils import processes_to_kill
 
-from ...core.shapes import Json
-from ...keeper.platforms import system
-from ...keeper.popen import KeptPopen
-from ...resources.directory import scratch
-from ...scope import Scope
-from .. import seams, spawning
+from ...client.popen import KeptPopen
+from ...client.scope import Scope
+from ...core.validation import Json
+from ...resources.directories import scratch
+from ...system import system
+from .. import patching as seams
+from .. import spawning
 from . import hint, memory, outputs
 from .execution import Execution
 

@@ -15,11 +15,12 @@ from cwl_utils.errors import JavascriptException
 from cwl_utils.loghandler import _logger
 from cwl_utils.sandboxjs import NodeJSEngine, default_timeout
 
-from ...core.context import current as current_scope
-from ...core.shapes import Json
-from ...keeper.popen import KeptPopen
-from ...scope import Scope
-from .. import seams, spawning
+from ...client.context import current as current_scope
+from ...client.popen import KeptPopen
+from ...client.scope import Scope
+from ...core.validation import Json
+from .. import patching as seams
+from .. import spawning
 from .evaluator import SCRIPT, Evaluator, NodeDied
 from .pool import Pool, discard
 

@@ -10,7 +10,7 @@ import select
 import time
 from importlib.resources import files
 
-from ...keeper.popen import KeptPopen
+from ...client.popen import KeptPopen
 
 SCRIPT = files(__package__).joinpath("evaluator.js").read_text("utf-8")
 _LONGEST_POLL_MS = 86_400_000

@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from ...scope import Scope
+from ...client.scope import Scope
 from .evaluator import Evaluator
 
 SIZE = max(2, min(os.cpu_count() or 1, 4))

@@ -13,14 +13,16 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from ...core import context
+from ...client import context
+from ...client.scope import Scope
 from ...core.errors import Cancelled
-from ...core.shapes import Json
-from ...keeper.platforms import system
-from ...resources import batch_job, site
-from ...scope import Scope
-from .. import seams, spawning
-from .roll_call import Job
+from ...core.validation import Json
+from ...resources import batch_jobs as batch_job
+from ...resources import endpoint_fingerprint as site
+from ...system import system
+from .. import patching as seams
+from .. import spawning
+from .acknowledgements import Job
 
 _SCHEDULERS = {
     "SlurmBatchSystem": "slurm",

@@ -10,17 +10,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ... import guard
-from ...announcer import warn
+from ...client import guard
+from ...client.log import warn
+from ...client.scope import Scope
 from ...core.cause import Cause
 from ...core.report import unconfirmed_outcome
-from ...core.shapes import Json
 from ...core.text import counted, printable
-from ...scope import Scope
-from . import ticket
+from ...core.validation import Json
+from . import worker_config as ticket
+from .acknowledgements import ACKNOWLEDGED, SILENT, Job, call_roll
 from .launches import Launches, replace
 from .mailbox import Mailbox
-from .roll_call import ACKNOWLEDGED, SILENT, Job, call_roll
 
 _FILE_POLL, _OBJECT_POLL = 0.5, 5.0
 _READS_PER_SECOND = 1000

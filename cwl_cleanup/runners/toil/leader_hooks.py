@@ -12,10 +12,9 @@ from typing import Any
 from toil.common import Toil
 from toil.lib import misc
 
-from ... import guard
-from ...core import context
-from ...scope import Scope
-from .. import seams
+from ...client import context, guard
+from ...client.scope import Scope
+from .. import patching as seams
 from . import launches
 
 # Toil joins its threads and may delete a job store on its way out.

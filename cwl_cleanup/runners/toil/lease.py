@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...core.cause import Cause
-from ...core.shapes import Json
+from ...core.validation import Json
 
 # Longer than NFS may go on believing that a file is absent.
 _VANISHED_AFTER = 75.0

@@ -12,7 +12,7 @@ from toil.common import Toil
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
 from ...core.report import CAUSE, FINDINGS
-from ...core.shapes import Json, parse_versioned
+from ...core.validation import Json, parse_versioned
 
 VERSION = 1
 STARTED, CANCELLING, ENDED = "started", "cancelling", "ended"

@@ -16,20 +16,21 @@ import toil.common
 import toil.job
 import toil.worker
 
-from ... import guard, runners
+from ... import runners
+from ...client import guard
+from ...client.scope import Scope
 from ...core.cause import Cause
 from ...core.errors import Cancelled, CleanupError
 from ...core.report import Findings
 from ...core.settings import Settings
-from ...core.shapes import Json
 from ...core.text import printable
-from ...keeper import store
-from ...keeper.platforms import system
-from ...resources.directory import scratch
-from ...scope import Scope
-from .. import seams
+from ...core.validation import Json
+from ...resources.directories import scratch
+from ...system import registry_access as store
+from ...system import system
+from .. import patching as seams
 from ..cwltool.execution import refuge
-from . import ticket
+from . import worker_config as ticket
 from .lease import Lease
 from .mailbox import CANCELLING, ENDED, STARTED, Mailbox
 

@@ -1,0 +1,213 @@
+"""Containers are no descendants of their client, so only the engine can end them or confirm it."""
+
+from __future__ import annotations
+
+import signal
+from abc import abstractmethod
+
+from ...core.loop import Deadline
+from ...core.states import Resource
+from ...core.validation import Json
+from ...system import system
+from ...system.interface import Process
+from . import labels
+from .engine import Engine
+
+_CLIENT_EXITS_WITHIN = 8.0
+_CREATE_LANDS_WITHIN = 1.0
+
+# `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
+# The mount namespace marks the container's processes even if it shares the host's pids.
+# Parents go first: one that sees its child die may exit before its own notice comes.
+_NOTIFY_INSIDE = """
+signal=$1 bit=$2 wrapper=$3 pairs= before=; set --
+for p in /proc/[0-9]*; do
+  case ${p#/proc/} in $$ | "$wrapper") continue ;; esac
+  [ "$p/ns/mnt" -ef /proc/$$/ns/mnt ] || continue
+  while read -r key parent _; do
+    case $key in PPid:) pairs="$pairs ${p#/proc/}:$parent"; break ;; esac
+  done <"$p/status"
+done
+while [ "$pairs" != "$before" ]; do
+  before=$pairs pairs=
+  for pair in $before; do
+    case $before in
+      *" ${pair#*:}:"*) pairs="$pairs $pair" ;;
+      *) set -- "$@" "${pair%%:*}" ;;
+    esac
+  done
+done
+[ $# -gt 0 ] || exit 1
+if [ "$*" = 1 ]; then
+  masks=0
+  while read -r key mask _; do
+    case $key in SigBlk:|SigIgn:|SigCgt:) masks=$((masks | 0x${mask#????????})) ;; esac
+  done </proc/1/status
+  [ $((masks >> bit & 1)) = 1 ] || { echo deaf; exit; }
+fi
+echo notified
+kill -s "$signal" "$@"
+kill -s CONT "$@"
+"""
+
+
+class Containers(Resource):
+    """The containers behind one client, or behind none if it has exited.
+
+    The client ends last. Killed while it creates a container, it leaves one that no listing shows
+    yet. So we remove until it has exited by itself, and only then ask for the listing.
+    """
+
+    confirm_within = 15.0
+    last_resort = "removal"
+    keep = False
+    remove_volumes = False
+
+    def __init__(self, engine: Engine, name: str, signal: str, clients: list[Process]) -> None:
+        super().__init__("container", name)
+        self._engine = engine
+        self._reactor = engine.reactor
+        self._signal = signal
+        self._clients = clients
+        self._removing = False
+
+    @abstractmethod
+    async def _listing(self, deadline: Deadline) -> dict[str, bool]:
+        """The ids that exist, and whether each is running."""
+
+    async def _targets(self, deadline: Deadline) -> list[str]:
+        return list(await self._listing(deadline))
+
+    async def _signal_pid_1(self, targets: list[str], deadline: Deadline) -> bool:
+        result = await self._engine.call(["kill", f"--signal={self._signal}", *targets], deadline)
+        if result.output.strip():
+            self.note(self._signal)
+        return bool(result.output.strip())
+
+    async def _remove(self, targets: list[str], deadline: Deadline) -> None:
+        if targets and self.keep:
+            await self._engine.call_shared(["kill"], targets, deadline)
+        elif targets:
+            await self._engine.remove(targets, deadline, self.remove_volumes)
+
+    async def _wait_clients(self, deadline: Deadline) -> bool:
+        self._clients = [p for p in self._clients if not await self._reactor.wait_exit(p, deadline)]
+        return not self._clients
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self._removing = True
+        self.note("kill" if self.keep else "remove")
+        patience = self._reactor.after(_CLIENT_EXITS_WITHIN, deadline)
+        try:
+            while True:
+                await self._remove(await self._targets(deadline), deadline)
+                if await self._wait_clients(self._reactor.after(0.2, patience)):
+                    return
+                if self._reactor.passed(patience):
+                    return
+        finally:
+            await self._kill_clients()
+
+    async def _kill_clients(self) -> None:
+        """For a client that is still pulling an image, or whose engine hangs."""
+        if not await self._wait_clients(self._reactor.after(0)):
+            self.note("kill the client")
+            for client in self._clients:
+                system.send_signal(client, "SIGKILL")
+            await self._wait_clients(self._reactor.after(2))
+            self._client_was_cut_off()
+
+    def _client_was_cut_off(self) -> None:
+        pass
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        if not await self._wait_clients(deadline):
+            return False
+        answer_by = self._reactor.after(self.confirm_within)
+        if self._removing:
+            answer_by = self._reactor.after(self.confirm_within, lambda: deadline() + 1)
+        while listing := await self._left(answer_by):
+            running = [name for name, is_running in listing.items() if is_running]
+            if self._reactor.passed(deadline if running else answer_by):
+                return False
+            if running and not self._removing:
+                await self._engine.call(["wait", *running], deadline)
+            else:
+                await self._remove(list(listing), answer_by)
+                if await self._left(answer_by):
+                    await self._reactor.pause(0.1, answer_by)  # its own removal is under way
+        return True
+
+    async def _left(self, deadline: Deadline) -> dict[str, bool]:
+        listing = await self._listing(deadline)
+        return {name: running for name, running in listing.items() if running or not self.keep}
+
+
+class OwnContainer(Containers):
+    """One that we named and labelled before the runner started it."""
+
+    remove_volumes = True  # the anonymous ones, as `run --rm` would
+
+    def __init__(
+        self, engine: Engine, signal: str, clients: list[Process], record: Json, settled: bool
+    ) -> None:
+        """`settled` says that the client finished by itself, so no request of its is in flight."""
+        super().__init__(engine, record["name"] or record["label"], signal, clients)
+        self.keep = record["keep"]
+        self._record = record
+        self._settled = settled or bool(clients)
+        self._ever_listed = False
+
+    def _client_was_cut_off(self) -> None:
+        self._settled = False
+
+    async def _listing(self, deadline: Deadline) -> dict[str, bool]:
+        # The whole run's listing, so that its keepers can share one call.
+        run, _, _ = self._record["label"].rpartition("-")
+        words = ["ps", "--all", f"--filter=label={labels.RUN}={run}"]
+        if not self._record["name"]:
+            words.append(f"--filter=label={labels.ID}={self._record['label']}")
+        lines = await self._engine.ask([*words, "--format={{.Names}} {{.Status}}"], deadline)
+        listing = {name: status.startswith("Up") for name, _, status in _split(lines)}
+        if name := self._record["name"]:
+            listing = {name: listing[name]} if name in listing else {}
+        self._ever_listed |= bool(listing)
+        if not self._ever_listed:
+            self._engine.require_recorded_site()
+        return listing
+
+    async def _targets(self, deadline: Deadline) -> list[str]:
+        return [self._record["name"]] if self._record["name"] else await super()._targets(deadline)
+
+    async def notify(self, grace: Deadline) -> bool:
+        targets = await self._targets(grace)
+        return any(await self._reactor.together(self._notify(name, grace) for name in targets))
+
+    async def _notify(self, name: str, grace: Deadline) -> bool:
+        bit = min(signal.Signals[self._signal] - 1, 31)
+        script = ["sh", "-c", _NOTIFY_INSIDE, "sh", self._signal.removeprefix("SIG"), str(bit)]
+        script.append("1" if self._record["wrapped"] else "none")
+        try:
+            answer = (await self._engine.call(["exec", name, *script], grace)).output.split()
+            if "notified" in answer:
+                self.note(self._signal)
+                return True
+            if "deaf" in answer:
+                return False  # anywhere but as PID 1, the signal would have killed it at once
+            return await self._signal_pid_1([name], grace)  # the image has no shell
+        except OSError as error:
+            self.note(f"notify failed: {error}")
+            return False
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        gone = await super().wait_gone(deadline)
+        if gone and not (self._settled or self._ever_listed):
+            # Someone killed the client. The engine gives no way to wait for a request in flight.
+            self._settled = True
+            await self._reactor.pause(_CREATE_LANDS_WITHIN)
+            return await super().wait_gone(deadline)
+        return gone
+
+
+def _split(lines: list[str]) -> list[tuple[str, str, str]]:
+    return [line.partition(" ") for line in lines]

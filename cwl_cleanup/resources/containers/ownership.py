@@ -1,0 +1,204 @@
+"""Which containers a tool's own engine client made. docs/containers.md has the rules.
+
+The first look is taken when the evidence is made, before the step gets any signal: the notice may
+end the client, through a broken pipe or a trap, and what it knew would go with it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+
+from ...core.validation import Json
+from ...system import system
+from ...system.interface import Process
+from . import clients
+from .clients import Client
+
+PROJECT = "com.docker.compose.project"
+_SERVICE, _ONE_OFF = "com.docker.compose.service", "com.docker.compose.oneoff"
+_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_WAIT_REQUEST = re.compile(rb"/containers/([0-9a-f]{64})/wait")
+_CREATE_TAKES_UP_TO = 5.0
+
+
+class Evidence(ABC):
+    def __init__(self, client: Client, family: list[Process], directory: str, born: float) -> None:
+        self.client = client
+        self.family = family
+        self.born = born
+        """Nothing older than this can be the client's."""
+        self.certain: set[str] = set()
+        """Ids that are proved with no word from the engine."""
+        self._directory = directory
+
+    @abstractmethod
+    def proves(self, young: list[Json]) -> list[Json]:
+        """Of the containers that are younger than the client, those that it made."""
+
+    @abstractmethod
+    def involves(self, container: Json, proved: bool) -> bool:
+        """Whether to report an unproved container, given whether any other has been proved."""
+
+    def projects(self) -> set[str]:
+        return set()
+
+    def living(self) -> list[Process]:
+        return [process for process in self.family if system.find(process.identity)]
+
+    def _in_memory(self, needles: list[bytes], span: int = 0) -> set[bytes] | None:
+        looks = [system.memory_holds(process, needles, span) for process in self.living()]
+        return None if None in looks else {found for look in looks for found in look or ()}
+
+
+class Monitor(Evidence):
+    """conmon names its container."""
+
+    def proves(self, young: list[Json]) -> list[Json]:
+        return [c for c in young if c["Id"] == self.client.options.get("id")]
+
+    def involves(self, container: Json, proved: bool) -> bool:
+        return bool(self.proves([container]))
+
+
+class Run(Evidence):
+    """Docker's client waits for its container by id. Podman's has its conmon in our tree."""
+
+    def __init__(
+        self,
+        client: Client,
+        family: list[Process],
+        directory: str,
+        born: float,
+        members: Callable[[], list[Process]],
+    ) -> None:
+        super().__init__(client, family, directory, born)
+        self._members = members
+        self._is_podman = "podman" in os.path.basename(client.engine[0])
+        self._known: set[str] = set()
+        # If it has no container yet, one of its name that is much older is someone else's.
+        could_look = self._look()
+        self._named_since = time.time() - _CREATE_TAKES_UP_TO if could_look else born
+
+    def _look(self) -> bool:
+        if self._is_podman:
+            monitors = (clients.parse_monitor(system.command_line(p)) for p in self._members())
+            self._known.update(m.options["id"] for m in monitors if m and m.options)
+            return bool(self._known)  # with a remote Podman there never is one
+        # A bare id proves nothing: the container's own output passes through this memory.
+        seen = self._in_memory([b"/containers/"], span=64 + len(b"/wait"))
+        self._known.update(m[1].decode() for m in map(_WAIT_REQUEST.fullmatch, seen or ()) if m)
+        if len(self._known) == 1:
+            self.certain |= self._known
+        return seen is not None
+
+    def proves(self, young: list[Json]) -> list[Json]:
+        if young and not self.certain:
+            self._look()
+        if self.certain:
+            return [c for c in young if c["Id"] in self.certain]
+        known = [c for c in young if c["Id"] in self._known]
+        if known and self._is_podman:
+            return known
+        # A client waits for one container, and Docker records its image just as it was typed.
+        if len(alike := [c for c in known if (_image_of(c),) == self.client.operands[:1]]) == 1:
+            return alike
+        name, cid = self.client.options.get("--name"), self._cidfile()
+        named = [c for c in young if name_of(c) == name and created(c) >= self._named_since]
+        return named or [c for c in young if c["Id"] == cid]
+
+    def involves(self, container: Json, proved: bool) -> bool:
+        # Loosely, since Podman spells out the registry and the tag; this only reports.
+        is_alike = any(word in _image_of(container) for word in self.client.operands[:1])
+        return not proved and created(container) >= self.born and is_alike
+
+    def _cidfile(self) -> str | None:
+        path = os.path.join(self._directory, self.client.options.get("--cidfile", ""))
+        with contextlib.suppress(OSError), open(path) as file:
+            return file.read(100).strip()
+        return None
+
+
+class Compose(Evidence):
+    """The labels name the project. Someone else may be at work in the same project, though."""
+
+    def __init__(
+        self,
+        client: Client,
+        family: list[Process],
+        directory: str,
+        born: float,
+        env: Mapping[str, str],
+    ) -> None:
+        super().__init__(client, family, directory, born)
+        self._home = self._project_directory(env)
+        options = client.options
+        given = options.get("-p") or options.get("--project-name")
+        given = given or env.get("COMPOSE_PROJECT_NAME") or os.path.basename(self._home)
+        name = re.sub(r"[^-_a-z0-9]", "", given.lower())
+        self._guessed = {name, name.lstrip("-_")}
+        self._proved_projects: set[str] = set()
+
+    def projects(self) -> set[str]:
+        return self._proved_projects or self._guessed
+
+    def proves(self, young: list[Json]) -> list[Json]:
+        here = [c for c in young if self._is_here(c) and labels_of(c).get(_ONE_OFF) != "True"]
+        # The project's name may come from a file. Then the client's memory has to vouch for it.
+        mine = [c for c in here if self.involves(c, False)] or self._remembered(here)
+        if services := self.client.operands:
+            # What they depend on is created before them.
+            if named := [created(c) for c in mine if labels_of(c).get(_SERVICE) in services]:
+                mine = [c for c in mine if created(c) <= max(named)]
+            else:
+                mine = self._remembered(mine)
+        self._proved_projects.update(labels_of(c)[PROJECT] for c in mine)
+        return mine
+
+    def involves(self, container: Json, proved: bool) -> bool:
+        return self._is_here(container) and labels_of(container).get(PROJECT) in self.projects()
+
+    def _remembered(self, containers: list[Json]) -> list[Json]:
+        ids = [container["Id"].encode() for container in containers]
+        seen = (self._in_memory(ids) if ids else None) or ()
+        return [container for container in containers if container["Id"].encode() in seen]
+
+    def _is_here(self, container: Json) -> bool:
+        directory = labels_of(container).get(f"{PROJECT}.working_dir")
+        return bool(directory) and os.path.realpath(str(directory)) == os.path.realpath(self._home)
+
+    def _project_directory(self, env: Mapping[str, str]) -> str:
+        options, start = self.client.options, Path(self._directory)
+        file = options.get("-f") or options.get("--file") or env.get("COMPOSE_FILE", "")
+        if file or "--project-directory" in options:
+            first = file.split(env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)[0]
+            return os.path.normpath(start / options.get("--project-directory", Path(first).parent))
+        for directory in (start, *start.parents):
+            if any(os.path.exists(directory / name) for name in _COMPOSE_FILES):
+                return str(directory)
+        return str(start)
+
+
+def name_of(container: Json) -> str:
+    return str(container["Name"]).lstrip("/")
+
+
+def _image_of(container: Json) -> str:
+    return str(container["Config"]["Image"])
+
+
+def labels_of(container: Json) -> Json:
+    return container["Config"].get("Labels") or {}
+
+
+def created(thing: Json) -> float:
+    when = re.fullmatch(r"(.{19})(\.\d+)?(Z|[-+].*)", thing["Created"])
+    assert when, thing["Created"]
+    whole = datetime.fromisoformat(when[1] + when[3].replace("Z", "+00:00"))
+    return whole.timestamp() + float(when[2] or 0)

@@ -1,0 +1,159 @@
+"""Scratch directories and secret files. Removal never follows a link or crosses a mount."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+
+from ..core.loop import Deadline
+from ..core.states import Resource
+from ..core.validation import Json
+
+
+def scratch(
+    prefix: str, exact: bool = False, only_empty: bool = False, move_kept_to: str | None = None
+) -> Json:
+    """The registry's record of the directories whose paths start with the prefix."""
+    record = {"kind": "directory", "prefix": os.path.abspath(prefix), "exact": exact}
+    return {**record, "only_empty": only_empty, "move_kept_to": move_kept_to}
+
+
+def holds_anything(directory: str) -> bool:
+    try:
+        with os.scandir(directory) as entries:
+            return any(entries)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+def _open_directory(name: str, parent: int | None) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
+def _mount_of(fd: int) -> object:
+    """A bind mount has the same device as its surroundings, so prefer the kernel's mount id."""
+    with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{fd}") as info:
+        if found := re.search(r"mnt_id:\s*(\d+)", info.read()):
+            return found[1]
+    return os.fstat(fd).st_dev
+
+
+def _remove_tree(name: str, parent: int) -> None:
+    """Works through descriptors, so that swapping a directory for a link leads us nowhere."""
+    with contextlib.suppress(OSError, RecursionError):
+        if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+            os.unlink(name, dir_fd=parent)
+            return
+        try:
+            fd = _open_directory(name, parent)
+        except PermissionError:
+            os.chmod(name, 0o700, dir_fd=parent)
+            fd = _open_directory(name, parent)
+        try:
+            if _mount_of(fd) != _mount_of(parent):
+                return
+            with contextlib.suppress(OSError):
+                os.fchmod(fd, 0o700)  # staged inputs are read-only
+            for inner in os.listdir(fd):
+                _remove_tree(inner, fd)
+        finally:
+            os.close(fd)
+        os.rmdir(name, dir_fd=parent)
+
+
+class Directories(Resource):
+    """All that the runner made with one prefix, which holds the run's own random tag."""
+
+    last_resort = "removal"
+
+    def __init__(self, record: Json, kept: list[str]) -> None:
+        """Directories in `kept` stay unless empty; that list follows any move or addition."""
+        super().__init__("directory", record["prefix"] + ("" if record["exact"] else "*"))
+        self._record = record
+        self._kept = kept
+        parent, self._stem = os.path.split(record["prefix"])
+        self._parent = os.path.realpath(parent)
+        self.count = 0
+
+    def _doomed(self) -> list[str]:
+        try:
+            names = os.listdir(self._parent)
+        except FileNotFoundError:
+            return []
+        kept = {os.path.realpath(path) for path in self._kept}
+        doomed = []
+        for name in names:
+            path = os.path.join(self._parent, name)
+            matches = name == self._stem if self._record["exact"] else name.startswith(self._stem)
+            if not (self._stem and matches and _is_our_directory(path)):
+                continue
+            if not holds_anything(path) or not (path in kept or self._record["only_empty"]):
+                doomed.append(name)
+            elif path not in kept:
+                self._kept.append(path)
+        return doomed
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self.note("remove")
+        doomed = self._doomed()
+        self.count = len(doomed)
+        parent = _open_directory(self._parent, None)
+        try:
+            for name in doomed:
+                _remove_tree(name, parent)
+        finally:
+            os.close(parent)
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        self._move_kept()
+        left = self._doomed()
+        if left and self.count:
+            self.detail = f"could not remove all of {os.path.join(self._parent, left[0])}"
+        return not left
+
+    def _move_kept(self) -> None:
+        """Toil removes the whole work directory that they are in."""
+        refuge, prefix = self._record["move_kept_to"], os.path.join(self._parent, self._stem)
+        for index, path in enumerate(self._kept if refuge else ()):
+            if os.path.realpath(path).startswith(prefix) and _is_our_directory(path):
+                moved = os.path.join(refuge, f"cwl-cleanup-kept-{os.path.basename(path)[-24:]}")
+                with contextlib.suppress(OSError):
+                    os.rename(path, moved)
+                    self._kept[index] = moved
+
+
+class SecretFiles(Resource):
+    """They go even from a directory that is kept."""
+
+    last_resort = "removal"
+
+    def __init__(self, record: Json) -> None:
+        super().__init__("secret-file", f"in {record['within']}")
+        self._within = os.path.realpath(record["within"]) + os.sep
+        self._paths: list[str] = record["paths"]
+        self.count = len(self._left())
+
+    def _left(self) -> list[str]:
+        def is_inside(path: str) -> bool:
+            return (os.path.realpath(os.path.dirname(path)) + os.sep).startswith(self._within)
+
+        return [path for path in self._paths if is_inside(path) and os.path.lexists(path)]
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self.note("remove")
+        for path in self._left():
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        return not self._left()
+
+
+def _is_our_directory(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()

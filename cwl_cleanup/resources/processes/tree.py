@@ -1,0 +1,166 @@
+"""A step's process tree, as a resource."""
+
+from __future__ import annotations
+
+from ...core.loop import Deadline
+from ...core.states import Resource
+from ...core.text import listed
+from ...core.validation import Json
+from ...system import system
+from ...system.interface import Identity, Process, Tree
+from ...system.reactor import Reactor
+from . import roles
+from .roles import ENGINE, HELPER, NESTED, PLAIN, RANK, SPARED, Roles
+
+_HELPERS_FOLLOW_WITHIN = 1.0
+_NESTED_RUN_ENDS_WITHIN = 18.0
+
+
+class Processes(Resource):
+    def __init__(
+        self, reactor: Reactor, tree: Tree, step: Json, left_alone: set[Identity], last: bool
+    ) -> None:
+        """Only the `last` sweep waits for engine processes; before it, containers still run."""
+        super().__init__("process", step["program"])
+        self.count = 0
+        self.roles: Roles = roles.assign([], step)
+        self._reactor = reactor
+        self._tree = tree
+        self._step = step
+        self._left_alone = left_alone
+        self._last = last
+        self._seen: dict[Identity, str] = {}
+        self._put_off: set[Identity] = set()
+        self._notified = self._killing = False
+        self._helpers_due: Deadline | None = None
+        self._nested_due: Deadline | None = None
+
+    @property
+    def remaining(self) -> list[Process]:
+        wanted = (PLAIN, RANK, NESTED)
+        if self._last or not self.roles[ENGINE]:
+            wanted += (HELPER, ENGINE)  # type: ignore[assignment]
+        return [process for role in wanted for process in self.roles[role]]
+
+    def survey(self, thorough: bool = False) -> Roles:
+        self.roles = roles.assign(self._tree.members(thorough), self._step, self._left_alone)
+        self._seen.update((process.identity, process.name) for process in self.remaining)
+        self.count = len(self._seen)
+        self.name = listed(self._seen.values()) or self.name
+        if self.roles[NESTED]:
+            self.confirm_within = _NESTED_RUN_ENDS_WITHIN + 2
+        return self.roles
+
+    def wake_the_unnotified(self) -> None:
+        """They are to end by themselves, or to serve the others' handlers. Stopped, they cannot."""
+        for role in (RANK, HELPER, ENGINE) if self._step["signal"] else (PLAIN,):
+            for process in self.roles[role]:
+                system.send_signal(process, "SIGCONT")
+
+    async def notify(self, grace: Deadline) -> bool:
+        if self._step["signal"] is None:  # it is to be left to finish
+            return True
+        found = self.survey()
+        self._notified = True
+        self._put_off = {process.identity for process in found[RANK] + found[HELPER]}
+        if found[PLAIN]:
+            await self._notify(found[PLAIN])
+        return True
+
+    async def _notify(self, targets: list[Process]) -> None:
+        self._put_off -= {process.identity for process in targets}
+        self.note(await self._tree.notify(targets, self._all_but(targets), self._step["signal"]))
+
+    def _all_but(self, targets: list[Process]) -> list[Process]:
+        if self._step["container"]:
+            # No signal may go to a whole group: an engine client could be born into it meanwhile.
+            return [process for members in self.roles.values() for process in members]
+        chosen = set(targets)
+        return [p for members in self.roles.values() for p in members if p not in chosen]
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self._killing = True
+        self._helpers_due = None
+        self._nested_due = self._reactor.after(_NESTED_RUN_ENDS_WITHIN)
+        self.note("kill")
+        nested = self.roles[NESTED]
+        for warden in nested:
+            if warden.parent not in {process.pid for process in nested}:
+                system.send_signal(warden, "SIGCONT")
+                system.send_signal(warden, "SIGALRM")
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        thorough = False
+        while True:
+            exits = self._reactor.exits
+            self.survey(thorough)
+            if not self.remaining:
+                if self._nothing_is_hidden(thorough, exits):
+                    return True
+                if not thorough:
+                    thorough = True
+                    continue
+            awaited, look_again = await self._press()
+            if self._reactor.passed(deadline):
+                self._explain()
+                return False
+            if not awaited:
+                await self._reactor.pause(0.05, deadline)
+            patience = self._reactor.after(self._tree.track_every, deadline)
+            for process in awaited:
+                await self._reactor.wait_exit(process, lambda: min(patience(), look_again()))  # noqa: B023
+            thorough = self._killing and not awaited
+
+    def _nothing_is_hidden(self, thorough: bool, exits_before: int) -> bool:
+        """A scan can miss a process that forks as it passes; the kernel's count cannot.
+
+        Beside a spared daemon that count is never 0. Then the parent's exit gives the fork away.
+        """
+        if self._tree.is_empty():
+            return True
+        others = any(self.roles[role] for role in (SPARED, ENGINE)) or self._reactor.helpers
+        return thorough and bool(others) and self._reactor.exits == exits_before
+
+    async def _press(self) -> tuple[list[Process], Deadline]:
+        """Do what is due. Returns whom to wait for, and when to look again regardless."""
+        found, later = self.roles, self._reactor.after(3600)
+        front = found[PLAIN] + found[RANK] if self._killing else found[PLAIN]
+        if self._killing and front:
+            self._kill(front)
+        elif orphaned_ranks := [p for p in front if p.identity in self._put_off]:
+            await self._notify(orphaned_ranks)  # their launcher has gone without them
+        if front:
+            # One at a time while ranks wait, so that we notice as soon as their launcher goes.
+            return front, self._reactor.after(0.25) if found[RANK] else later
+        if found[NESTED]:
+            if self._nested_due and self._reactor.passed(self._nested_due):
+                self._kill(found[NESTED])
+                return found[NESTED], later
+            return found[NESTED], self._nested_due or later
+        if found[ENGINE] or not (self._notified or self._killing):
+            return self.remaining, later
+        return found[HELPER], await self._press_helpers() or later
+
+    async def _press_helpers(self) -> Deadline | None:
+        self._helpers_due = self._helpers_due or self._reactor.after(_HELPERS_FOLLOW_WITHIN)
+        if not self._reactor.passed(self._helpers_due):
+            return self._helpers_due
+        helpers = self.roles[HELPER]
+        if self._killing:
+            self._kill(helpers)
+        elif waiting := [process for process in helpers if process.identity in self._put_off]:
+            await self._notify(waiting)
+        return None
+
+    def _kill(self, targets: list[Process]) -> None:
+        if denied := self._tree.kill(targets, self._all_but(targets)):
+            self.detail = f"not allowed to signal {listed(_named(denied))}"
+
+    def _explain(self) -> None:
+        if self._killing and not self.detail:
+            left = listed(_named(self.remaining)) or "a process that /proc hides from us"
+            self.detail = f"{left} had not exited after {self.confirm_within:g} s"
+
+
+def _named(processes: list[Process]) -> list[str]:
+    return [f"{process.name} (pid {process.pid})" for process in processes]

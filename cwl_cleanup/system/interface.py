@@ -1,0 +1,249 @@
+"""Everything that differs between operating systems, documented once."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import socket
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from ..core.validation import Json
+
+if TYPE_CHECKING:
+    from .reactor import Reactor
+
+Identity = tuple[int, int]
+Child = subprocess.Popen[bytes]
+
+SENT, GONE, DENIED = "sent", "gone", "denied"
+TERMINAL_STOPS = frozenset({"SIGTTIN", "SIGTTOU"})
+"""What stops a process that uses the terminal from the background."""
+
+
+class Process(NamedTuple):
+    """One look at a live process. A zombie is not live: it holds nothing and cannot be ended."""
+
+    pid: int
+    start: int
+    parent: int
+    group: int
+    name: str
+    cpu: float
+    memory: int
+    stopped_by: str | None = None
+    """The signal, where the platform tells."""
+
+    @property
+    def identity(self) -> Identity:
+        return self.pid, self.start
+
+
+class Tree(ABC):
+    """One step's processes."""
+
+    track_every = math.inf
+    """If finite, `members` must be called this often, or the tree loses sight of new ones."""
+
+    @abstractmethod
+    def spawn(self, argv: Sequence[Any], **popen: Any) -> Child:
+        """Start a process in the tree, in a process group of its own."""
+
+    @abstractmethod
+    def members(self, thorough: bool = False) -> list[Process]:
+        """Parents before children. Unless `thorough`, this may build on an earlier look."""
+
+    @abstractmethod
+    def is_empty(self) -> bool:
+        """The best proof that the platform has."""
+
+    @abstractmethod
+    async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
+        """Send the named signal once to each target and to no other. Says what was sent."""
+
+    @abstractmethod
+    def kill(self, targets: list[Process], others: list[Process]) -> list[Process]:
+        """Returns those that we were not allowed to kill."""
+
+    def prime(self, sighting: Json) -> None:  # noqa: B027
+        """Accept the warden's look at the process table, which saves each keeper its own."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the tree holds."""
+
+
+class Platform(ABC):
+    name: str
+    guarantee: str
+    """What `doctor` tells the user."""
+    cancel_signals: tuple[signal.Signals, ...]
+    can_fork = False
+    """Whether keepers are processes. If not, they are tasks in the warden."""
+
+    # Looking at processes.
+
+    @abstractmethod
+    def process(self, pid: int) -> Process | None: ...
+
+    @abstractmethod
+    def processes(self) -> list[Process]: ...
+
+    @abstractmethod
+    def command_line(self, process: Process) -> list[str]:
+        """Empty if it is gone or hidden from us."""
+
+    @abstractmethod
+    def started_at(self, process: Process) -> float:
+        """In seconds since the epoch."""
+
+    @abstractmethod
+    def surroundings(self, process: Process) -> tuple[dict[str, str], str] | None:
+        """Its environment and working directory."""
+
+    @abstractmethod
+    def files_open_for_writing(self, process: Process) -> list[str]: ...
+
+    def memory_holds(self, process: Process, needles: list[bytes], span: int) -> set[bytes] | None:
+        """Each needle in its writable memory, with the next `span` bytes; None if it is hidden."""
+        return None
+
+    def newest_pid(self) -> int | None:
+        """The pid given out last, where pids are given out in order."""
+        return None
+
+    def find(self, identity: Sequence[int]) -> Process | None:
+        """The process, unless it is gone or its pid has passed to another."""
+        process = self.process(identity[0])
+        return process if process and process.start == identity[1] else None
+
+    def open_exit_watch(self, process: Process) -> int | None:
+        """A descriptor that is readable once the process exits, if there is such a thing."""
+        return None
+
+    # Acting on processes.
+
+    @abstractmethod
+    def send_signal(self, process: Process, name: str, group: bool = False) -> str:
+        """The one way that a signal reaches another process. Returns SENT, GONE or DENIED.
+
+        It checks the identity first, and denies pids and groups 0 and 1. Every back end knows
+        SIGKILL, SIGCONT, SIGURG (a warden reads its cancel request) and SIGALRM (it hurries).
+        """
+
+    def die_by(self, number: int) -> None:  # noqa: B027
+        """End this process by the signal, from any thread. Returns if that cannot be done."""
+
+    @abstractmethod
+    def start(self, argv: Sequence[Any], **popen: Any) -> Child:
+        """`Popen`, in a process group of its own."""
+
+    @abstractmethod
+    def new_tree(self, reactor: Reactor) -> Tree:
+        """An empty tree, for the calling keeper's next step."""
+
+    @abstractmethod
+    def orphaned_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+        """What can still be found of a step whose keeper is dead, from the identities on record."""
+
+    def inherited_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+        """The same for that keeper's warden, which may have inherited the step's processes."""
+        return self.orphaned_tree(reactor, known)
+
+    # Being a warden or a keeper.
+
+    @abstractmethod
+    def python(self) -> list[str]:
+        """The command for an interpreter like this one that the environment cannot influence."""
+
+    def shielded(self) -> AbstractContextManager[None]:
+        """A process that this thread starts meanwhile survives our signals until its `become`."""
+        return nullcontext()
+
+    @abstractmethod
+    def start_warden(
+        self, argv: list[str], sockets: list[socket.socket], inherit: list[int], errors: IO[bytes]
+    ) -> Child:
+        """Start it, detached from our signals and our standard streams."""
+
+    @abstractmethod
+    def warden_sockets(self, arguments: Sequence[str]) -> list[socket.socket]:
+        """In the warden: the sockets that `start_warden` was given."""
+
+    @abstractmethod
+    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+        """Set this process up as a warden or keeper, and pass on the signals that it gets."""
+
+    @abstractmethod
+    def watch_child(self, child: Child, wake: Callable[[], None]) -> None:
+        """See to it that the reactor wakes when the child exits."""
+
+    def reap(self) -> Iterator[tuple[int, int | None, str | None]]:
+        """The pid and either the exit status or the stop signal of each child that has news."""
+        return iter(())
+
+    def has_children(self) -> bool:
+        return False
+
+    def locate(self, program: str) -> str | None:
+        """In the runner: the program's path, if a keeper's own search could come out otherwise."""
+        return None
+
+    def original_environment(self) -> dict[str, str]:
+        """This process's environment, without what Python itself added at start-up."""
+        return dict(os.environ)
+
+    def inheritable_files(self) -> list[int]:
+        """The descriptors beyond the standard three that a command run in our place would have."""
+        return []
+
+    def heritage(self) -> Json:
+        """What a child started by this thread would inherit, besides environment and files."""
+        return {}
+
+    def inherit(self, heritage: Json) -> None:  # noqa: B027
+        """Take on a runner's `heritage`, so as to pass it on."""
+
+    @abstractmethod
+    def send_files(self, sock: socket.socket, data: bytes, files: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]: ...
+
+    def as_popen_handle(self, fd: int) -> int:
+        """The form in which `Popen` holds a child's standard stream."""
+        return fd
+
+    def name_files(self, files: Sequence[int]) -> Json | None:
+        """Where a socket cannot carry descriptors: what `fetch_files` needs to copy them."""
+        return None
+
+    def fetch_files(self, names: Json) -> list[int]:
+        return []
+
+    @abstractmethod
+    def scratch_file(self) -> IO[bytes]:
+        """A file with no name."""
+
+    # The registry.
+
+    @abstractmethod
+    def place(self) -> Json:
+        """The host, boot and pid namespace within which an identity means something."""
+
+    @abstractmethod
+    def user(self) -> str: ...
+
+    @abstractmethod
+    def registry_root(self) -> str: ...
+
+    @abstractmethod
+    def distrust(self, directory: str) -> str | None:
+        """Why someone else could tamper with the directory, if they could."""
+
+    @abstractmethod
+    def lock(self, fd: int, wait: bool) -> bool:
+        """Lock the file until every copy of the descriptor is closed."""

@@ -1,0 +1,134 @@
+"""Reads /proc. psutil would do, but costs a keeper more time and memory than all the rest."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from ...core.cause import signal_name
+from ..interface import Process
+
+TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_GONE_OR_HIDDEN = (FileNotFoundError, ProcessLookupError, PermissionError)
+_CHUNK = 1 << 20
+
+
+def _read(path: str) -> bytes:
+    # Other errors, such as EMFILE, go up: they must not pass for "gone".
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except _GONE_OR_HIDDEN:
+        return b""
+
+
+def process(pid: int) -> Process | None:
+    try:
+        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            line = os.read(fd, 2048)
+        finally:
+            os.close(fd)
+    except _GONE_OR_HIDDEN:
+        return None
+    head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets included
+    fields = tail.split()
+    if len(fields) < 36 or fields[35] == b"-1":  # a thread: not listed, but readable by its id
+        return None
+    # A main thread that has exited shows as a zombie while its other threads run on.
+    if fields[0] in b"ZX" and int(fields[17]) <= 1:
+        return None
+    return Process(
+        pid=pid,
+        start=int(fields[19]),
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        name=os.fsdecode(head.partition(b"(")[2]),
+        cpu=(int(fields[11]) + int(fields[12])) / TICKS,
+        memory=int(fields[21]) * _PAGE,
+        stopped_by=signal_name(int(fields[49])) if fields[0] == b"T" and fields[49:] else None,
+    )
+
+
+def processes() -> list[Process]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [found for pid in pids if (found := process(pid))]
+
+
+def newest_pid() -> int | None:
+    try:
+        if os.stat("/proc/loadavg").st_dev != os.stat("/proc").st_dev:  # lxcfs makes one up
+            return None
+        return int(_read("/proc/loadavg").split()[-1]) or None
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def own_status(*fields: bytes) -> list[bytes | None]:
+    status = _read("/proc/self/status")
+    rests = (status.partition(b"\n" + field + b":")[2] for field in fields)
+    return [rest.split(None, 1)[0] if rest else None for rest in rests]
+
+
+def _strings(path: str) -> list[str]:
+    data = _read(path).rstrip(b"\0")
+    return os.fsdecode(data).split("\0") if data else []
+
+
+def command_line(process: Process) -> list[str]:
+    return _strings(f"/proc/{process.pid}/cmdline")
+
+
+def surroundings(process: Process) -> tuple[dict[str, str], str] | None:
+    try:
+        directory = os.readlink(f"/proc/{process.pid}/cwd")
+    except _GONE_OR_HIDDEN:
+        return None
+    pairs = (item.partition("=") for item in _strings(f"/proc/{process.pid}/environ"))
+    return {name: value for name, _, value in pairs if name}, directory
+
+
+def files_open_for_writing(process: Process) -> list[str]:
+    directory = f"/proc/{process.pid}/fd"
+    paths = []
+    try:
+        descriptors = os.listdir(directory)
+    except _GONE_OR_HIDDEN:
+        return []
+    for fd in descriptors:
+        try:
+            if os.lstat(f"{directory}/{fd}").st_mode & 0o200:  # the link's mode is the open mode
+                paths.append(os.readlink(f"{directory}/{fd}"))
+        except _GONE_OR_HIDDEN:
+            continue
+    return paths
+
+
+def memory_holds(process: Process, needles: list[bytes], span: int) -> set[bytes] | None:
+    found: set[bytes] = set()
+    overlap = max(map(len, needles), default=0) + span
+    try:
+        memory = os.open(f"/proc/{process.pid}/mem", os.O_RDONLY)
+    except _GONE_OR_HIDDEN:
+        return None
+    try:
+        for line in _read(f"/proc/{process.pid}/maps").splitlines():
+            addresses, access, _, _, inode = line.split()[:5]
+            if access.startswith(b"rw") and inode == b"0":
+                low, high = (int(address, 16) for address in addresses.split(b"-"))
+                for at in range(low, high, _CHUNK):
+                    try:
+                        chunk = os.pread(memory, min(_CHUNK + overlap, high - at), at)
+                    except OSError:  # unmapped since
+                        break
+                    found.update(*(_occurrences(chunk, needle, span) for needle in needles))
+    finally:
+        os.close(memory)
+    return found
+
+
+def _occurrences(data: bytes, needle: bytes, span: int) -> Iterator[bytes]:
+    at = -1
+    while (at := data.find(needle, at + 1)) >= 0:
+        yield data[at : at + len(needle) + span]

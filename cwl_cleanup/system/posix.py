@@ -1,0 +1,218 @@
+"""What Linux and the portable back end share."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes  # now: when `die_by` needs it, a stuck thread may hold the import lock
+import fcntl
+import os
+import resource
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Any
+
+from ..core.cause import signal_name
+from ..core.validation import Json
+from .interface import DENIED, GONE, SENT, Child, Platform, Process
+
+if TYPE_CHECKING:
+    from .reactor import Reactor
+
+_LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
+_CANCELS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SURVIVED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_NEEDED = (signal.SIGCHLD, signal.SIGURG, signal.SIGALRM)
+HANDLED = (*_CANCELS, *_SURVIVED, *_NEEDED)
+# Popen resets these for every child, and a keeper cannot do without SIGCHLD.
+_NOT_HERITABLE = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD, signal.SIGKILL, signal.SIGSTOP}
+HERITABLE = sorted(map(int, signal.valid_signals() - _NOT_HERITABLE))
+_OWN_GROUP: dict[str, Any] = (
+    {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
+)
+
+
+def _wake_only(number: int, frame: object) -> None:
+    """The byte on the wake-up socket is all we need. Unlike SIG_IGN, children do not inherit it."""
+
+
+class Posix(Platform):
+    cancel_signals = _CANCELS
+    can_fork = True
+
+    def send_signal(self, process: Process, name: str, group: bool = False) -> str:
+        if (process.group if group else process.pid) <= 1:
+            return DENIED
+        try:
+            self._deliver(process, signal.Signals[name], group)
+        except ProcessLookupError:
+            return GONE
+        except PermissionError:
+            return DENIED
+        return SENT
+
+    def _deliver(self, process: Process, number: int, group: bool) -> None:
+        now = self.find(process.identity)
+        # A group's id cannot pass to another while this member of it lives.
+        if now is None or (group and now.group != process.group):
+            raise ProcessLookupError
+        os.kill(-process.group if group else process.pid, number)
+
+    def die_by(self, number: int) -> None:
+        try:
+            signal.signal(number, signal.SIG_DFL)
+        except ValueError:  # off the main thread
+            ctypes.CDLL(None).signal(number, None)
+        except OSError:
+            pass  # KILL has no handler to remove
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.raise_signal(number)
+
+    def start(self, argv: Sequence[Any], **popen: Any) -> Child:
+        return subprocess.Popen(argv, **_OWN_GROUP, **popen)
+
+    def python(self) -> list[str]:
+        return [sys.executable, "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
+
+    @contextlib.contextmanager
+    def shielded(self) -> Iterator[None]:
+        # The child leaves our group itself, as preexec_fn is unsafe beside threads. Until it has
+        # its handlers, the mask that it inherits holds back any signal that would kill it.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def start_warden(
+        self, argv: list[str], sockets: list[socket.socket], inherit: list[int], errors: IO[bytes]
+    ) -> Child:
+        with self.shielded(), contextlib.ExitStack() as undo:
+            numbers = [sock.fileno() for sock in sockets]
+            for index, number in enumerate(numbers):
+                if number <= 2:  # a standard stream was closed, and the socket took its number
+                    numbers[index] = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3)
+                    undo.callback(os.close, numbers[index])
+            return subprocess.Popen(
+                [*argv, *map(str, numbers)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                cwd="/",
+                pass_fds=[*numbers, *inherit],
+            )
+
+    def warden_sockets(self, arguments: Sequence[str]) -> list[socket.socket]:
+        return [socket.socket(fileno=int(number)) for number in arguments]
+
+    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+        os.setpgid(0, 0)
+        with contextlib.suppress(ValueError, OSError):  # a warden has a socket for every keeper
+            hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        reactor.receive_signals(on_signal)
+        for number in HANDLED:
+            if number in _NEEDED or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, _wake_only)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def watch_child(self, child: Child, wake: Callable[[], None]) -> None:
+        if not callable(signal.getsignal(signal.SIGCHLD)):
+            signal.signal(signal.SIGCHLD, _wake_only)
+            wake()  # it may have exited already
+
+    def reap(self) -> Iterator[tuple[int, int | None, str | None]]:
+        with contextlib.suppress(ChildProcessError):
+            while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = news
+                if os.WIFSTOPPED(status):
+                    yield pid, None, signal_name(os.WSTOPSIG(status))
+                else:
+                    yield pid, os.waitstatus_to_exitcode(status), None
+
+    def original_environment(self) -> dict[str, str]:
+        env, myself = dict(os.environ), self.process(os.getpid())
+        if myself and (surroundings := self.surroundings(myself)):
+            env.pop("LC_CTYPE", None)
+            env.update(item for item in surroundings[0].items() if item[0] == "LC_CTYPE")
+        return env
+
+    def inheritable_files(self) -> list[int]:
+        found = []
+        for fd in map(int, os.listdir("/dev/fd")):
+            with contextlib.suppress(OSError):  # the listing's own
+                if fd > 2 and os.get_inheritable(fd):
+                    found.append(fd)
+        return found
+
+    def heritage(self) -> Json:
+        umask, ignored = self._umask_and_ignored_signals()
+        return {
+            "umask": umask,
+            "limits": [resource.getrlimit(limit) for limit in _LIMITS],
+            "ignored": ignored,
+            "blocked": sorted(signal.pthread_sigmask(signal.SIG_BLOCK, ())),
+            "nice": os.getpriority(os.PRIO_PROCESS, 0),
+            "user": [os.getuid(), os.geteuid(), os.getgid(), os.getegid(), *os.getgroups()],
+        }
+
+    def _umask_and_ignored_signals(self) -> tuple[int, list[int]]:
+        mask = os.umask(0o077)  # another thread's new file may meet this value, so it is strict
+        os.umask(mask)
+        return mask, [number for number in HERITABLE if signal.getsignal(number) == signal.SIG_IGN]
+
+    def inherit(self, heritage: Json) -> None:
+        os.umask(heritage["umask"])
+        for limit, values in zip(_LIMITS, heritage["limits"], strict=True):
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(limit, tuple(values))
+        for number in HERITABLE:
+            if number in heritage["ignored"]:
+                signal.signal(number, signal.SIG_IGN)
+            elif signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, _wake_only if number in HANDLED else signal.SIG_DFL)
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, heritage["nice"])
+
+    def send_files(self, sock: socket.socket, data: bytes, files: Sequence[int]) -> None:
+        sent = socket.send_fds(sock, [data], files)
+        if sent < len(data):
+            sock.sendall(memoryview(data)[sent:])
+
+    def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
+        return socket.recv_fds(sock, size, 8)[:2]
+
+    def scratch_file(self) -> IO[bytes]:
+        import tempfile
+
+        return tempfile.TemporaryFile()
+
+    def user(self) -> str:
+        return str(os.geteuid())
+
+    def registry_root(self) -> str:
+        # Not TMPDIR, which schedulers move for each job; not /run/user or /dev/shm, which systemd
+        # empties at logout while a workflow under nohup goes on.
+        return f"/tmp/cwl-cleanup-{os.geteuid()}"
+
+    def distrust(self, directory: str) -> str | None:
+        status = os.lstat(directory)
+        if stat.S_ISLNK(status.st_mode):
+            return "is a link"
+        if not stat.S_ISDIR(status.st_mode):
+            return "is not a directory"
+        if status.st_uid != os.geteuid():
+            return f"belongs to another user (uid {status.st_uid})"
+        if status.st_mode & 0o022:
+            return "can be written by other users"
+        return None
+
+    def lock(self, fd: int, wait: bool) -> bool:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        return True

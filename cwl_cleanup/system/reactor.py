@@ -1,0 +1,142 @@
+"""The loop, wired to descriptors, signals and child processes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..core.cause import signal_name
+from ..core.loop import Deadline, Loop
+from . import system
+from .interface import Child, Process
+
+_LONGEST_BLOCK = 86400.0
+_MOST_STDERR = 2000
+
+
+class Result(NamedTuple):
+    status: int
+    output: str
+    errors: str
+
+
+class Reactor(Loop):
+    """One to a process, on its main thread: it reaps every child that the process has."""
+
+    def __init__(self) -> None:
+        super().__init__(self._wait_for_events)
+        self.helpers: set[int] = set()
+        """Children that are ours, not the step's."""
+        self.exits = 0
+        """How many of the other children have been reaped."""
+        self.on_stop: Callable[[int, str], None] = lambda pid, name: None
+        self._on_signal: Callable[[str], None] = lambda name: None
+        self._children: dict[int, Child] = {}
+        self._simulated: list[str] = []
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._rope = socket.socketpair()
+        self._bell.setblocking(False)
+        self._rope.setblocking(False)
+        signal.set_wakeup_fd(self._rope.fileno(), warn_on_full_buffer=False)
+        self.watch(self._bell.fileno(), self.hear_signals)
+
+    def watch(self, fd: int, callback: Callable[[], None], writing: bool = False) -> None:
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0)
+        is_watched = fd in self._selector.get_map()
+        (self._selector.modify if is_watched else self._selector.register)(fd, events, callback)
+
+    def forget(self, fd: int) -> None:
+        if fd in self._selector.get_map():
+            self._selector.unregister(fd)
+
+    def _wait_for_events(self, seconds: float) -> None:
+        for key, _ in self._selector.select(min(seconds, _LONGEST_BLOCK)):
+            # An earlier callback may have closed it.
+            if self._selector.get_map().get(key.fd) is key:
+                key.data()
+
+    def receive_signals(self, callback: Callable[[str], None]) -> None:
+        self._on_signal = callback
+
+    def wake(self, name: str | None = None) -> None:
+        """From any thread. With a name, as if that signal had come."""
+        if name:
+            self._simulated.append(name)
+        with contextlib.suppress(OSError):
+            self._rope.send(b"\0")
+
+    def hear_signals(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for number in dict.fromkeys(self._bell.recv(4096)):
+                self._on_signal(signal_name(number))
+        while self._simulated:
+            self._on_signal(self._simulated.pop())
+        self.reap()
+
+    def reap(self) -> None:
+        for pid, status, stop_signal in system.reap():
+            if stop_signal:
+                self.on_stop(pid, stop_signal)
+                continue
+            self.exits += pid not in self.helpers
+            self.helpers.discard(pid)
+            if pid in self._children:
+                self._children[pid].returncode = status
+        for pid in [pid for pid, child in self._children.items() if child.returncode is not None]:
+            self.helpers.discard(pid)
+            del self._children[pid]
+
+    def start_child(self, argv: Sequence[Any], **popen: Any) -> Child:
+        """Its `returncode` is set when it exits."""
+        child = system.start(argv, **popen)
+        self._children[child.pid] = child
+        system.watch_child(child, self.wake)
+        return child
+
+    async def wait_exit(self, process: Process, deadline: Deadline) -> bool:
+        """For any process, our child or not."""
+        fd = system.open_exit_watch(process)
+        if fd is None:
+            return await self.until(lambda: not system.find(process.identity), deadline, every=0.05)
+        self.watch(fd, lambda: self.forget(fd))
+        try:
+            return await self.until(lambda: fd not in self._selector.get_map(), deadline)
+        finally:
+            self.forget(fd)
+            os.close(fd)
+
+    async def call(
+        self,
+        argv: Sequence[str],
+        deadline: Deadline,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        feed: bytes = b"",
+        keep_output: bool = True,
+    ) -> Result:
+        """Run a helper. If the deadline passes first, kill it and raise TimeoutError."""
+        # Files, not pipes: a daemon that the helper leaves behind could hold a pipe open for ever.
+        with system.scratch_file() as given, system.scratch_file() as out:
+            with system.scratch_file() as errors:
+                given.write(feed)
+                given.seek(0)
+                stdout = out if keep_output else subprocess.DEVNULL
+                child = self.start_child(
+                    argv, env=env, cwd=cwd, stdin=given, stdout=stdout, stderr=errors
+                )
+                self.helpers.add(child.pid)
+                if not await self.until(lambda: child.returncode is not None, deadline):
+                    if process := system.process(child.pid):
+                        system.send_signal(process, "SIGKILL", group=True)
+                    await self.until(lambda: child.returncode is not None, self.after(1))
+                    raise TimeoutError(f"`{' '.join(argv[:2])}` did not finish in time")
+                errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_STDERR))
+                complaint = errors.read().decode(errors="replace").strip()
+            out.seek(0)
+            return Result(child.returncode, out.read().decode(errors="replace"), complaint)

@@ -1,0 +1,189 @@
+"""`enable()`: the runner exits, and exits last."""
+
+import os
+import signal
+import sys
+
+import pytest
+from support import READY, RUN, STUBBORN, ended, python, reports, shell, terminated
+
+BLOCKED_IN = {
+    "a lock": "lock = threading.Lock(); lock.acquire(); lock.acquire()",
+    "a loop that swallows everything": (
+        "while True:\n  try: time.sleep(1000)\n  except BaseException: pass"
+    ),
+    "joining a thread at exit": "threading.Thread(target=time.sleep, args=[1000]).start()",
+    "a C call that never returns": (
+        "m = ctypes.create_string_buffer(64); "
+        "[ctypes.CDLL(None).pthread_mutex_lock(m) for _ in 'ab']"
+    ),
+}
+PROGRAM = """
+import ctypes, threading, time, cwl_cleanup
+cwl_cleanup.enable()
+with cwl_cleanup.Scope() if {inner} else __import__("contextlib").nullcontext():
+ from cwl_cleanup.client import context
+ context.current().spawn(["sleep", "1000"])
+ open("mark.ready.1", "w").close()
+ {block}
+"""
+
+
+@pytest.mark.parametrize("where", BLOCKED_IN)
+def test_a_cancel_works_whatever_the_runner_is_blocked_in(trial, where):
+    run = python(trial, PROGRAM.format(block=BLOCKED_IN[where], inner=False))
+    run.wait_ready()
+    terminated(run)
+
+
+def test_a_signal_ends_the_scopes_inside_an_enabled_process_too(trial):
+    run = python(trial, PROGRAM.format(block=BLOCKED_IN["a C call that never returns"], inner=True))
+    run.wait_ready()
+    terminated(run)
+
+
+def test_a_runner_that_holds_the_gil_for_ever_is_killed_after_its_steps(trial):
+    run = python(trial, PROGRAM.format(block="sum(range(10**15))", inner=False))
+    run.wait_ready()
+    run.wait_until(lambda: run.processes()[0].cpu > 1, "a busy runner")
+    run.signal(signal.SIGTERM)
+    outcome = run.wait()
+    assert outcome.status == -signal.SIGKILL
+    assert "sleep" not in [process.name for process in outcome.left]
+    assert not run.wait_empty()
+
+
+def test_finally_blocks_run_and_shutdown_is_idempotent(trial):
+    source = """
+        import time, cwl_cleanup
+        cwl_cleanup.enable(name="mine")
+        cwl_cleanup.enable()
+        try:
+            open("mark.ready.1", "w").close()
+            time.sleep(1000)
+        finally:
+            report = cwl_cleanup.shutdown()
+            print(report is cwl_cleanup.shutdown(), report.cause.kind, report.cause.signal)
+    """
+    run = python(trial, source)
+    run.wait_ready()
+    outcome = terminated(run, signal.SIGHUP)
+    assert outcome.stdout == "True signal 1\n"
+    assert "Traceback" not in outcome.stderr
+
+
+def test_an_exception_ends_what_was_started(trial):
+    outcome = ended(python(trial, PROGRAM.format(block="1 / 0", inner=False)), 1)
+    assert "ZeroDivisionError" in outcome.stderr
+    assert reports(trial)[0]["cause"]["kind"] == "exception"
+
+
+def test_a_second_signal_shortens_the_grace_and_aborts_nothing(trial):
+    run = shell(trial, STUBBORN, "--grace=1h")
+    run.wait_ready()
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: "waiting up to 3600 s for 1 step (sh)" in run.stderr, "the notice")
+    while not run.exited(within=0.1):
+        run.signal(signal.SIGINT)
+    assert "cleared 2 processes" in ended(run, -signal.SIGTERM).stderr
+
+
+def test_one_signal_sent_twice_keeps_the_grace(trial):
+    script = f"trap 'sleep 1; touch saved; exit' TERM; sleep 1000 & {READY}; wait"
+    run = trial.start(["timeout", "1000", *RUN, "sh", "-c", script])
+    run.wait_ready()
+    run.signal(signal.SIGTERM)  # `timeout` passes it to its child, and then to its whole group
+    assert not run.wait().left
+    assert (trial.directory / "saved").exists()
+
+
+def test_nohup_is_respected(trial):
+    run = trial.start(["nohup", *RUN, "sh", "-c", f"mkfifo gate; {READY}; read word <gate"])
+    run.wait_ready()
+    for process in run.processes():
+        run.signal_descendant(process, signal.SIGHUP)
+    (trial.directory / "gate").write_text("go\n")
+    ended(run, 0)
+
+
+def test_timeout_exits_124(trial):
+    outcome = ended(shell(trial, "sleep 1000", "--timeout=0.5"), 124)
+    assert "timeout of 0.5 s" in outcome.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a pid namespace needs root")
+def test_as_pid_1_there_are_no_zombies_and_the_exit_code_tells_the_signal(trial):
+    script = f"for i in 1 2 3; do (true &); done; {READY}; exec sleep 1000"
+    alone = ["unshare", "--pid", "--fork", "--mount-proc", sys.executable, "-m", "cwl_cleanup"]
+    run = trial.start([*alone, "run", "sh", "-c", script])
+    run.wait_ready()
+    run.wait_until(lambda: len(run.processes()) == 5, "the orphans being reaped")
+    run.signal_descendant(run.processes()[1], signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
+
+
+def test_a_stdout_that_nobody_reads_does_not_hold_up_the_exit(trial):
+    source = """
+        import atexit, contextlib, os, time, cwl_cleanup
+        cwl_cleanup.enable()
+        _, pipe = os.pipe2(os.O_NONBLOCK)
+        with contextlib.suppress(BlockingIOError):
+            while os.write(pipe, b"x" * 4096): pass
+        os.set_blocking(pipe, True)
+        os.dup2(pipe, 1)
+        atexit.register(print, "this stays in the buffer")
+        open("mark.ready.1", "w").close()
+        time.sleep(1000)
+    """
+    run = python(trial, source)
+    run.wait_ready()
+    terminated(run)
+
+
+def test_enable_after_shutdown_begins_a_new_run(trial):
+    source = """
+        import cwl_cleanup
+        for name in "ab":
+            cwl_cleanup.enable(name=name)
+            cwl_cleanup.shutdown()
+    """
+    ended(python(trial, source))
+    assert [report["run"]["name"] for report in reports(trial)] == ["a", "b"]
+
+
+def test_the_exit_needs_no_import(trial):
+    source = """
+        import _imp, time, cwl_cleanup
+        cwl_cleanup.enable()
+        _imp.acquire_lock()
+        open("mark.ready.1", "w").close()
+        while True:
+            try: time.sleep(1000)
+            except BaseException: pass
+    """
+    run = python(trial, source)
+    run.wait_ready()
+    run.signal(signal.SIGTERM)
+    assert run.wait(30).status == -signal.SIGTERM
+
+
+def test_no_exception_is_raised_inside_the_import_machinery(trial):
+    trial.write(
+        "slow.py", "import threading, __main__\n__main__.began.set(); threading.Event().wait()"
+    )
+    source = """
+        import threading, cwl_cleanup
+        cwl_cleanup.enable()
+        began = threading.Event()
+        threading.Thread(target=__import__, args=["slow"], daemon=True).start()
+        began.wait()
+        open("mark.ready.1", "w").close()
+        try:
+            import slow
+        finally:
+            print("interrupted", flush=True)
+    """
+    run = python(trial, source)
+    run.wait_ready()
+    run.wait_until(lambda: run.processes()[0].state == "S", "its wait for the module's lock")
+    assert terminated(run).stdout == ""
