@@ -3,8 +3,7 @@
 # The start-up hook and the warden import this package too, so its names load on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .client.guard import enable, shutdown
-    from .client.scope import Scope
+    from .api import Scope, enable, shutdown
     from .core.errors import Cancelled, CleanupError
     from .core.report import Report
 
@@ -14,9 +13,9 @@ _HOMES = {
     "Cancelled": "core.errors",
     "CleanupError": "core.errors",
     "Report": "core.report",
-    "Scope": "client.scope",
-    "enable": "client.guard",
-    "shutdown": "client.guard",
+    "Scope": "api",
+    "enable": "api",
+    "shutdown": "api",
 }
 
 

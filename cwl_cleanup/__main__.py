@@ -1,3 +1,5 @@
+"""`python -m cwl_cleanup` is the `cwl-cleanup` command."""
+
 import sys
 
 from .cli import main

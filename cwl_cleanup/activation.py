@@ -1,4 +1,7 @@
-"""Turns the plugin on for a process that has CWL_CLEANUP set."""
+"""Turns the plugin on, in a Python process that has CWL_CLEANUP set.
+
+Most such processes are not runners, so this imports next to nothing until it knows.
+"""
 
 from __future__ import annotations
 
@@ -6,28 +9,35 @@ import os
 import sys
 from types import ModuleType
 
-from . import startup
-from .runners import patching as seams
+from .runners import MAIN_MODULES, patching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_MAIN_MODULES = ("cwltool.main", "toil.cwl.cwltoil")
+# These two pass between environments that may hold different releases, so their formats are fixed.
+PROBE = "_CWL_CLEANUP_PROBE"
+"""Set by `run` and `doctor` to ask a runner command whether the hook works in its environment."""
+HANDED_OVER = "_CWL_CLEANUP_SETTINGS"
+"""Set by `run` for a runner in another environment: flags, and variables to put back."""
 
 
 def activate(runner: str | None) -> None:
-    if runner is None:
-        for module in _MAIN_MODULES:
-            seams.when_imported(module, _protect_main)
-    elif _is_on():
-        if startup.PROBE in os.environ:
-            _answer_probe(runner, os.environ[startup.PROBE])
-        from .client.guard import start
-        from .client.scope import Scope
+    """Make this process one run if it is the named runner command. Raises CleanupError.
 
-        start(Scope(**_handed_over()), name=runner)
+    Any other process gets a scope around each call of a runner's `main`.
+    """
+    if runner is None:
+        for module in MAIN_MODULES.values():
+            patching.when_imported(module, _protect_main)
+    elif _is_on():
+        if PROBE in os.environ:
+            _answer_probe(runner, os.environ[PROBE])
+        from .api import enable_with
+        from .core import settings
+
+        enable_with(settings.resolve(_handed_over()), runner)
 
 
 def _is_on() -> bool:
@@ -37,12 +47,12 @@ def _is_on() -> bool:
 
 
 def _handed_over() -> dict[str, object]:
-    if startup.HANDED_OVER not in os.environ:
+    if HANDED_OVER not in os.environ:
         return {}
     import json
 
-    handed = json.loads(os.environ.pop(startup.HANDED_OVER))
-    del os.environ["CWL_CLEANUP"]  # tools may inherit the environment, so it must be as it was
+    handed = json.loads(os.environ.pop(HANDED_OVER))
+    del os.environ["CWL_CLEANUP"]  # Tools may inherit the environment, so it must be as it was.
     os.environ.update(handed["restore"])
     return dict(handed["settings"])
 
@@ -50,11 +60,11 @@ def _handed_over() -> dict[str, object]:
 def _protect_main(module: ModuleType) -> None:
     """For a script or a server that calls a runner's `main` itself."""
 
-    @seams.wrap(module, "main")
+    @patching.wrap(module, "main")
     def main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
+        from .api import Scope
         from .client import context
-        from .client.guard import exit_code, exit_status
-        from .client.scope import Scope
+        from .client.exits import exit_code, exit_status
         from .core.errors import Cancelled
 
         if context.current() or not _is_on():
@@ -63,34 +73,17 @@ def _protect_main(module: ModuleType) -> None:
         try:
             with scope:
                 return original(*args, **kwargs)
-        except Cancelled:  # the caller knows nothing of us, and expects an exit code
-            return exit_code(exit_status(scope._cause)) if scope._cause else 1
+        except Cancelled:  # The caller knows nothing of us, and expects an exit code.
+            return exit_code(exit_status(scope.report.cause)) if scope.report else 1
 
 
 def _answer_probe(runner: str, depth: str) -> None:
     import json
 
-    answer = check_seams(runner) if depth == "seams" else {}
-    answer |= {"python": sys.executable, "parent": os.getppid()}
-    print(startup.PROBE, json.dumps(answer), flush=True)
+    from .runners import check_patches
+
+    answer: dict[str, object] = {"python": sys.executable, "parent": os.getppid()}
+    if depth == "seams":  # The released word for the places that we patch.
+        answer["version"], answer["problem"] = check_patches(runner)
+    print(PROBE, json.dumps(answer), flush=True)
     os._exit(0)
-
-
-def check_seams(runner: str) -> dict[str, object]:
-    from importlib import import_module, metadata
-
-    from .core.errors import CleanupError
-    from .runners import install
-
-    package, module = (
-        ("toil", _MAIN_MODULES[1]) if "toil" in runner else ("cwltool", _MAIN_MODULES[0])
-    )
-    problem = None
-    try:
-        install()
-        import_module(module)
-        if package == "toil":
-            import_module(".runners.toil.worker", __package__).patch()
-    except (CleanupError, ImportError) as error:
-        problem = str(error)
-    return {"version": f"{package} {metadata.version(package)}", "problem": problem}

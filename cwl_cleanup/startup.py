@@ -8,25 +8,24 @@ import sys
 
 RUNNER_COMMANDS = ("cwltool", "cwl-runner", "toil-cwl-runner", "cwltoil")
 RUNNER_MODULES = ("cwltool", "cwltool.main", "toil.cwl.cwltoil")
-PROBE = "_CWL_CLEANUP_PROBE"
-"""Set by `run` and `doctor` to ask a runner command whether the hook works in its environment."""
-HANDED_OVER = "_CWL_CLEANUP_SETTINGS"
-"""Set by `run` for a runner in another environment: flags, and variables to put back."""
 
 _activated = False
 
 
 def activate() -> None:
-    """May run twice: from the .pth and the .start file, or for lib and lib64."""
+    """Turn the plugin on, if the variable says so. Every release must keep this name.
+
+    It may run twice: from the .pth and the .start file, or for lib and lib64.
+    """
     global _activated
     if _activated or os.environ.get("CWL_CLEANUP", "").strip().lower() in ("", "0"):
         return
     _activated = True
     runner = _runner_name()
     try:
-        from . import activation as entry
+        from . import activation
 
-        entry.activate(runner)
+        activation.activate(runner)
     except Exception as error:
         if runner is None:
             return  # pip, say, must not suffer for a runner's bad setting

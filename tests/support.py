@@ -9,6 +9,7 @@ import textwrap
 RUN = ["cwl-cleanup", "run"]
 READY = 'touch "mark.ready.$$"'
 STUBBORN = f"trap '' TERM INT HUP; sleep 1000 & {READY}; wait"
+DAEMON = f"(setsid sleep 1000 &); sleep 1000 & {READY}; wait"
 
 
 def shell(trial, script, *flags, **options):
@@ -95,6 +96,40 @@ def kill_all_of_ours(run):
             run.signal_descendant(process, number)
     run.wait()
     wait_after_exit(run, lambda: not {p.pid for p in ours} & {p.pid for p in run.processes()})
+
+
+def started(trial, script=DAEMON, *flags):
+    """A shell script under a keeper, once it is ready."""
+    count = len(list(trial.directory.glob("*.ready.*")))
+    run = shell(trial, script, *flags)
+    run.wait_ready(count + 1)
+    return run
+
+
+def orphaned(trial, count=1, *flags):
+    """Runs whose runner, warden and keeper were killed together, each with its folder.
+
+    All start before any is killed, because a new run would reap the others.
+    """
+
+    def start():
+        before = set(trial.registry.glob("live/*"))
+        run = started(trial, DAEMON, *flags)
+        (folder,) = set(trial.registry.glob("live/*")) - before
+
+        def is_sampled():
+            seen = folder / "seen.json"
+            listed = json.loads(seen.read_text())["steps"][0]["processes"] if seen.exists() else []
+            return len({p.pid for p in run.processes("sleep")} & {pid for pid, _ in listed}) == 2
+
+        run.wait_until(is_sampled, "a sample")
+        return run, folder
+
+    pairs = [start() for _ in range(count)]
+    for run, _ in pairs:
+        kill_all_of_ours(run)
+        assert len(run.processes()) == 3
+    return pairs
 
 
 def wait_after_exit(run, probe, timeout=120):

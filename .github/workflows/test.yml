@@ -18,6 +18,8 @@ jobs:
         python: ["3.10", "3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The compatibility tests check out the released commit.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}

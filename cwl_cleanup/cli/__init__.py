@@ -1,4 +1,8 @@
-"""The `cwl-cleanup` command. Each subcommand's module has `configure(parser)` and `main(args)`."""
+"""The `cwl-cleanup` command, which is a process of its own. Under `run` it becomes the runner.
+
+Each subcommand's module has `configure(parser)`, `main(args)`, which returns the exit status, and
+`EXAMPLES`. Its docstring is its help text.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..core.errors import CleanupError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 UNCONFIRMED_STATUS = 3
 
@@ -27,6 +35,14 @@ _EXAMPLES = """examples:
   cwl-cleanup ps
   cwl-cleanup cancel workflow.cwl
 """
+
+
+class _CommandParser(argparse.ArgumentParser):
+    """Takes the `-5s` of `--grace -5s` for a value, so that it is refused as a negative time."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
 
 def _formatter(wanted: bool) -> type[argparse.HelpFormatter]:
@@ -46,7 +62,9 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
         formatter_class=formatter,
     )
     parser.add_argument("--version", action="store_true", help="show the version")
-    commands = parser.add_subparsers(dest="subcommand", title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="subcommand", title="commands", metavar="COMMAND", parser_class=_CommandParser
+    )
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(
             name, help=summary, formatter_class=formatter, allow_abbrev=False
@@ -55,13 +73,12 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
             module = import_module(f".{name}", __name__)
             command.description, command.epilog = module.__doc__, module.EXAMPLES
             module.configure(command)
-            # Or `--grace -5s` would be refused as a missing value, not as a negative time.
-            command._negative_number_matcher = re.compile(r"-\.?\d")
             command.set_defaults(main=module.main)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand, and return its exit status. Every release must keep this name."""
     argv = sys.argv[1:] if argv is None else argv
     if sys.stdout is None and list(argv[:1]) != ["run"]:  # closed, as a timer may leave it
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115

@@ -10,17 +10,17 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from ..core import records, settings
-from ..core.cause import Cause
+from ..core import settings, verdict
+from ..core.cause import CANCEL_COMMAND
 from ..core.errors import CleanupError
+from ..core.records import CancelRequest, ReportRecord, RunRecord
 from ..core.registry import Registry, RunFolder
 from ..core.report import Report
 from ..core.text import counted, listed, printable
-from ..core.validation import Json
-from ..system import registry_access as store
 from ..system import system
 from ..system.reactor import Reactor
-from ..teardown import recover as orphans
+from ..system.registry_access import open_registry, run_state
+from ..teardown.recover import recover
 from . import UNCONFIRMED_STATUS, lookup, output
 from .snapshot import open_steps
 
@@ -30,7 +30,6 @@ EXAMPLES = """examples:
   cwl-cleanup cancel ./my-job-store
 """
 
-_CAUSE = Cause("request", "`cwl-cleanup cancel` was run")
 _BEYOND_GRACE = 90.0
 _RUNNER_EXITS_WITHIN = 3.0
 
@@ -43,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     grace = None if args.grace is None else settings.parse(settings.DURATION, args.grace, "--grace")
-    registry = store.open_registry(output.Problems())
+    registry = open_registry(output.Problems())
     run = _find(registry, args.run)
     reactor = Reactor()
     try:
@@ -59,16 +58,15 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         output.show_json(data)
     else:
-        head, *rest = str(Report(data)).splitlines()
-        title: output.Line = [(run["id"], "cyan"), (f" {run['name']}", "bold"), f": {head}"]
-        output.show([title, *([(line, "bold red")] for line in rest)])
-    return UNCONFIRMED_STATUS if Report(data).unconfirmed else 0
+        title = output.summary(run, str(Report(data)).splitlines()[0])
+        output.show([title, *map(output.doubt, verdict.unconfirmed(data))])
+    return UNCONFIRMED_STATUS if verdict.unconfirmed(data) else 0
 
 
-def _find(registry: Registry, wanted: str) -> Json:
+def _find(registry: Registry, wanted: str) -> RunRecord:
     found = lookup.matches([run for run, _ in registry.runs()], wanted)
-    place = system.place()
-    here = [run for run in found if store.standing(run, place) != store.FOREIGN]
+    host = system.host_identity()
+    here = [run for run in found if run_state(run, host) != "foreign"]
     if found and not here:
         raise CleanupError(
             printable(
@@ -87,35 +85,33 @@ def _find(registry: Registry, wanted: str) -> Json:
 async def _cancel(
     reactor: Reactor,
     registry: Registry,
-    run: Json,
+    run: RunRecord,
     grace: float | None,
     show: Callable[[str], None] | None,
-) -> Json | None:
+) -> ReportRecord | None:
     folder = registry.folder(run["id"])
-    longest = max([run["grace"], *(entry["step"]["grace"] for entry in open_steps(folder))])
+    longest = max([run["grace"], *(step["grace"] for step, _ in open_steps(folder))])
     seconds = longest if grace is None else grace
     if show:
         reactor.start(_keep_showing(reactor, folder, seconds, show))
     warden = system.find(run["warden"])
     if warden:
-        folder.write("cancel", {"grace": grace})
-        has_request = folder.read("cancel", records.CANCEL_REQUEST) == {
-            "grace": grace,
-            "version": records.VERSION,
-        }
+        folder.write("cancel", CancelRequest(grace=grace))
+        request = folder.read("cancel", CancelRequest)
+        has_request = request and request["grace"] == grace
         system.send_signal(warden, "SIGCONT")
         system.send_signal(warden, "SIGURG" if has_request else "SIGTERM")  # the disk may be full
         if not await reactor.wait_exit(warden, reactor.after(seconds + _BEYOND_GRACE)):
             raise TimeoutError(f"run {run['id']}, whose teardown has not finished")
         if data := next(registry.reports(run["id"]), None):
-            await _see_runner_out(reactor, run)
+            await _wait_for_runner(reactor, run)
             return data
-    data = await orphans.settle(reactor, registry, run, folder, _CAUSE, grace)
-    await _see_runner_out(reactor, run)
+    data = await recover(reactor, registry, run, folder, CANCEL_COMMAND, grace)
+    await _wait_for_runner(reactor, run)
     return data
 
 
-async def _see_runner_out(reactor: Reactor, run: Json) -> None:
+async def _wait_for_runner(reactor: Reactor, run: RunRecord) -> None:
     """A service outlives its scope, but a command-line runner should be gone when we return."""
     if run["is_whole_process"] and (runner := system.find(run["owner"])):
         system.send_signal(runner, "SIGCONT")
@@ -128,7 +124,7 @@ async def _keep_showing(
     due = reactor.after(grace)
     while True:
         steps, left = (
-            [entry["step"]["name"] for entry in open_steps(folder)],
+            [step["name"] for step, _ in open_steps(folder)],
             due() - reactor.clock(),
         )
         jobs = len(folder.names("resource-job-"))

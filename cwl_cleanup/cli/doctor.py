@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 from ..core import settings
 from ..core.errors import CleanupError
-from ..system import registry_access as store
 from ..system import system
 from ..system.reactor import Reactor
-from ..teardown import labelled
-from ..teardown import recover as orphans
+from ..system.registry_access import open_registry
+from ..teardown import labelled, recover
 from . import output, runner_command, self_test
 
 EXAMPLES = """examples:
@@ -33,6 +32,8 @@ _ENGINE_ANSWERS_WITHIN = 10
 
 
 class Check(NamedTuple):
+    """One row of the output. Its fields are those of the JSON."""
+
     name: str
     status: str
     detail: str
@@ -74,13 +75,13 @@ def _settings() -> Iterator[Check]:
 def _registry() -> Iterator[Check]:
     problems: list[str] = []
     try:
-        registry = store.open_registry(problems.append, create=True)
+        registry = open_registry(problems.append, create=True)
         _try_writing(registry.live)
     except CleanupError as error:
         problem, _, remedy = str(error).partition("; ")
         yield Check("registry", FAILED, problem, remedy)
         return
-    if dead := orphans.orphans(registry):
+    if dead := recover.orphans(registry):
         yield Check("registry", NOTE, f"{registry.root}: {len(dead)} orphaned", "cwl-cleanup reap")
     else:
         yield Check("registry", OK, registry.root)
@@ -114,7 +115,7 @@ def _runners() -> Iterator[Check]:
             yield Check(name, FAILED, problem, remedy or f"reinstall {name}")
         else:
             yield Check(
-                name, OK, f"{answer['version']}: the hook is active, and every seam is there"
+                name, OK, f"{answer['version']}: the hook is active, and every patch applies"
             )
 
 

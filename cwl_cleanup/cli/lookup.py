@@ -1,13 +1,16 @@
-"""Finds the run that the user means."""
+"""In a command: finds the run that the user means."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import TypeVar
 
 from ..core.errors import CleanupError
+from ..core.records import RunHeading
 from ..core.text import printable
-from ..core.validation import Json
+
+R = TypeVar("R", bound=RunHeading)
 
 
 def _store_key(locator: str) -> str:
@@ -15,15 +18,15 @@ def _store_key(locator: str) -> str:
     return os.path.realpath(path) if path != locator or ":" not in path else locator
 
 
-def matches(runs: Sequence[Json], wanted: str) -> list[Json]:
+def matches(runs: Sequence[R], wanted: str) -> list[R]:
     """By id; or else by name, Toil job store or the start of an id."""
     store = _store_key(wanted)
 
-    def is_meant(run: Json) -> bool:
+    def is_meant(run: R) -> bool:
         return (
             run["name"] == wanted
             or run["id"].startswith(wanted)
-            or bool(run.get("job_store") and _store_key(run["job_store"]) == store)
+            or bool(run["job_store"] and _store_key(run["job_store"]) == store)
         )
 
     if not wanted:
@@ -31,7 +34,8 @@ def matches(runs: Sequence[Json], wanted: str) -> list[Json]:
     return [run for run in runs if run["id"] == wanted] or list(filter(is_meant, runs))
 
 
-def only_one(found: Sequence[Json], wanted: str, consequence: str) -> Json:
+def only_one(found: Sequence[R], wanted: str, consequence: str) -> R:
+    """Raises CleanupError, which lists the candidates, if there are several."""
     if len(found) > 1:
         lines = [printable(f"  {run['id']}  {run['name']}") for run in found]
         raise CleanupError("\n".join([f"{wanted!r} could be any of these, {consequence}:", *lines]))

@@ -1,14 +1,15 @@
-"""Printing. Names come from workflows and tools, so they are always text and never markup."""
+"""The commands' printing. Names come from workflows and tools, so they are never markup."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from ..core.records import Outcome, RunHeading
+from ..core.report import describe
 from ..core.text import printable
-from ..core.validation import Json
 
 JSON_VERSION = 1
 
@@ -22,6 +23,7 @@ def is_terminal() -> bool:
 
 
 def show(lines: Iterable[Line]) -> None:
+    """Print the lines: in colour at a terminal, and otherwise plain."""
     styled = ([(span, "") if isinstance(span, str) else span for span in line] for line in lines)
     safe = [[(printable(text), style) for text, style in line] for line in styled]
     if is_terminal() and not os.environ.get("NO_COLOR"):
@@ -37,8 +39,18 @@ def show(lines: Iterable[Line]) -> None:
         sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
 
 
-def show_json(data: Json) -> None:
+def show_json(data: Mapping[str, object]) -> None:
     print(json.dumps({"version": JSON_VERSION, **data}, indent=2 if is_terminal() else None))
+
+
+def summary(run: RunHeading, text: str) -> Line:
+    """A run's id and name, and what there is to say of it."""
+    return [(run["id"], "cyan"), (f" {run['name']}", "bold"), f": {text}"]
+
+
+def doubt(outcome: Outcome) -> Line:
+    """The line for a resource that is not proved gone."""
+    return [(f"UNCONFIRMED: {describe(outcome)}", "bold red")]
 
 
 def table(rows: Sequence[Sequence[Span]], right: Iterable[int] = ()) -> list[Line]:
@@ -82,4 +94,5 @@ def size(count: float) -> str:
 
 
 def can_draw() -> bool:
+    """Whether stdout can carry box-drawing characters."""
     return (sys.stdout.encoding or "").lower().startswith("utf")

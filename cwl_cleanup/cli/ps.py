@@ -11,11 +11,11 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from ..core.validation import Json
-from ..system import registry_access as store
+from ..resources.kinds import KINDS
+from ..system.registry_access import open_registry
 from . import output
 from .output import Line, Span
-from .snapshot import survey
+from .snapshot import RunRow, StepRow, Usage, snapshot
 
 EXAMPLES = """examples:
   cwl-cleanup ps
@@ -25,7 +25,7 @@ EXAMPLES = """examples:
 _STYLES = {"live": "green", "cancelling": "yellow", "orphaned": "bold red", "foreign": "dim"}
 _LONGEST_COMMAND = 200
 
-Node = tuple[list[Span], Json | None, list["Node"]]
+Node = tuple[list[Span], Usage | None, list["Node"]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     problems = output.Problems()
-    runs = survey(store.open_registry(problems))
+    runs = snapshot(list(open_registry(problems).runs()))
     if args.json:
         output.show_json({"runs": runs, "skipped": list(problems.seen)})
     else:
@@ -42,18 +42,19 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def draw(runs: list[Json]) -> list[Line]:
+def draw(runs: list[RunRow], every_kind: bool = False) -> list[Line]:
+    """A tree for each run, with a Toil leader's jobs below it."""
     ids = {run["id"] for run in runs}
-    jobs: dict[str, list[Json]] = {}
+    jobs: dict[str, list[RunRow]] = {}
     for run in runs:
-        jobs.setdefault(run["leader"] if run["leader"] in ids else "", []).append(run)
+        jobs.setdefault((run["leader"] or "") if run["leader"] in ids else "", []).append(run)
     lines: list[Line] = [[(f"{'AGE':>7} {'CPU':>7} {'MEMORY':>7}  RUN", "bold")]]
     for run in jobs.get("", ()):
-        lines += _lines(_run(run, jobs))
+        lines += _lines(_run(run, jobs, every_kind))
     return lines
 
 
-def _run(run: Json, jobs: dict[str, list[Json]]) -> Node:
+def _run(run: RunRow, jobs: dict[str, list[RunRow]], every_kind: bool) -> Node:
     where = (
         f"on {run['host']}, or another boot or pid namespace" if run["state"] == "foreign" else ""
     )
@@ -63,15 +64,18 @@ def _run(run: Json, jobs: dict[str, list[Json]]) -> Node:
         (run["state"], _STYLES[run["state"]]),
         (f" ({where or 'pid ' + str(run['pid'])})", "dim"),
     ]
-    below = [*map(_step, run["steps"]), *(_run(job, {}) for job in jobs.get(run["id"], ()))]
-    for job in run["batch_jobs"]:
-        below.append(
-            ([(f"{job['scheduler']} job {job['id'] or '(being submitted)'}", "")], None, [])
-        )
+    below = [
+        *map(_step, run["steps"]),
+        *(_run(job, {}, every_kind) for job in jobs.get(run["id"], ())),
+    ]
+    for resource in run["resources"]:
+        kind = KINDS.get(resource["kind"])
+        if every_kind or kind is None or kind.is_shown_by_ps:
+            below.append(([(resource["description"], "")], None, []))
     return label, run, below
 
 
-def _step(step: Json) -> Node:
+def _step(step: StepRow) -> Node:
     nodes: dict[int, Node] = {}
     below: list[Node] = []
     width = shutil.get_terminal_size().columns - 45 if output.is_terminal() else _LONGEST_COMMAND

@@ -7,26 +7,30 @@ confirmed gone, or an entry could not be read; that stays in the registry for th
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
+from typing import cast
 
-from ..core import settings
-from ..core.records import RESOURCE
+from ..core import settings, verdict
+from ..core.records import Outcome, ReportRecord, RunRecord
 from ..core.registry import Registry, RunFolder
-from ..core.report import Report, describe, unconfirmed, unconfirmed_outcome
-from ..core.validation import Json
-from ..resources.directories import Directories
-from ..system import registry_access as store
+from ..core.report import Report, describe
+from ..resources import directories
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry_access import open_registry
 from ..teardown import labelled
-from ..teardown import recover as orphans
+from ..teardown.recover import orphans, recover
 from . import UNCONFIRMED_STATUS, output, ps
 from .output import Line
-from .snapshot import survey
+from .snapshot import is_a, snapshot
 
 EXAMPLES = """examples:
   cwl-cleanup reap --dry-run
   cwl-cleanup reap --grace 0
 """
+
+_Result = tuple[Mapping[str, object], list[Line]]
+"""The same facts as JSON fields and as text."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,64 +42,60 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     grace = None if args.grace is None else settings.parse(settings.DURATION, args.grace, "--grace")
     problems = output.Problems()
-    registry = store.open_registry(problems)
-    reactor = Reactor()
-    result = reactor.run(
+    registry, reactor = open_registry(problems), Reactor()
+    fields, lines = reactor.run(
         _preview(reactor, registry) if args.dry_run else _reap(reactor, registry, grace)
     )
-    result = {"dry_run": args.dry_run, **result, "skipped": list(problems.seen)}
     if args.json:
-        output.show_json(result)
+        output.show_json({"dry_run": args.dry_run, **fields, "skipped": list(problems.seen)})
     else:
-        output.show(_describe(result) or [["Nothing to reap."]])
-    return UNCONFIRMED_STATUS if result["unconfirmed"] or problems.seen else 0
+        output.show(lines or [["Nothing to reap."]])
+    return UNCONFIRMED_STATUS if fields["unconfirmed"] or problems.seen else 0
 
 
-async def _preview(reactor: Reactor, registry: Registry) -> Json:
-    dead = orphans.orphans(registry)
-    runs = survey(registry, dead)
-    held = (e for _, folder in dead for e in folder.read_all("resource-", RESOURCE).values())
-    scratch = [Directories(e["resource"], []) for e in held if e["resource"]["kind"] == "directory"]
-    strays = await labelled.find(reactor, registry)
-    containers = [{"kind": "container", "name": stray.name, "state": "active"} for stray in strays]
-    directories = [directories.name for directories in scratch]
-    return {"runs": runs, "containers": containers, "directories": directories, "unconfirmed": []}
-
-
-async def _reap(reactor: Reactor, registry: Registry, grace: float | None) -> Json:
-    stuck: list[Json] = []
-
-    async def settle(run: Json, folder: RunFolder) -> Json | None:
-        try:
-            return await orphans.settle(reactor, registry, run, folder, grace=grace)
-        except OSError as error:
-            stuck.append(
-                unconfirmed_outcome("run", run["name"], system.place()["host"], str(error))
-            )
-            return None
-
-    by_label = reactor.start(labelled.reap(reactor, registry, grace))
-    reports = await reactor.together(settle(*pair) for pair in orphans.orphans(registry))
-    await reactor.until(lambda: by_label.done)
-    done = [report for report in reports if report]
-    doubts = [outcome for report in done for outcome in report["unconfirmed"]]
+async def _preview(reactor: Reactor, registry: Registry) -> _Result:
+    dead = orphans(registry)
+    runs, strays = snapshot(dead), await labelled.find(reactor, registry)
+    records = (record for _, folder in dead for record in folder.resources().values())
+    scratch = (cast(directories.DirectoryRecord, r) for r in records if is_a(r, "directory"))
+    lines: list[Line] = [["Would end:"], *ps.draw(runs, every_kind=True)] if runs else []
+    lines += ([f"Would remove container {stray.name}"] for stray in strays)
     return {
-        "runs": done,
-        "containers": by_label.result,
-        "unconfirmed": doubts + unconfirmed(by_label.result) + stuck,
-    }
+        "runs": runs,
+        "containers": [{"kind": s.kind, "name": s.name, "state": s.state} for s in strays],
+        "directories": list(map(directories.pattern, scratch)),
+        "unconfirmed": [],
+    }, lines
 
 
-def _describe(result: Json) -> list[Line]:
-    lines: list[Line] = []
-    if result["dry_run"]:
-        lines += [["Would end:"], *ps.draw(result["runs"])] if result["runs"] else []
-        lines += ([f"Would clear {name}, except kept outputs"] for name in result["directories"])
-        return lines + [[f"Would remove container {c['name']}"] for c in result["containers"]]
-    for data in result["runs"]:
-        head = str(Report(data)).splitlines()[0]
-        lines.append(
-            [(data["run"]["id"], "cyan"), (f" {data['run']['name']}", "bold"), f": {head}"]
-        )
-    lines += ([f"cleared {describe(c)}"] for c in result["containers"] if c["ended_by"])
-    return lines + [[(f"UNCONFIRMED: {describe(o)}", "bold red")] for o in result["unconfirmed"]]
+async def _reap(reactor: Reactor, registry: Registry, grace: float | None) -> _Result:
+    reports: list[ReportRecord] = []
+    containers: list[Outcome] = []
+    doubts: list[Outcome] = []
+
+    def add_doubt(kind: str, name: str, error: Exception) -> None:
+        why = str(error) if isinstance(error, OSError) else repr(error)
+        doubts.append(verdict.unconfirmed_outcome(kind, name, system.host_identity()["host"], why))
+
+    async def reap_run(run: RunRecord, folder: RunFolder) -> None:
+        try:
+            if report := await recover(reactor, registry, run, folder, grace=grace):
+                reports.append(report)
+                doubts.extend(verdict.unconfirmed(report))
+        except Exception as error:
+            add_doubt("run", run["name"], error)
+
+    async def reap_labelled() -> None:
+        try:
+            containers.extend(await labelled.reap(reactor, registry, grace))
+            doubts.extend(verdict.unproved(containers))
+        except Exception as error:
+            add_doubt("container", "of a run that is not in the registry", error)
+
+    await reactor.together([reap_labelled(), *(reap_run(*pair) for pair in orphans(registry))])
+    lines = [
+        output.summary(report["run"], str(Report(report)).splitlines()[0]) for report in reports
+    ]
+    lines += ([f"cleared {describe(c)}"] for c in containers if verdict.is_gone(c))
+    lines += map(output.doubt, doubts)
+    return {"runs": reports, "containers": containers, "unconfirmed": doubts}, lines

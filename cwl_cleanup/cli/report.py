@@ -9,11 +9,11 @@ import argparse
 import time
 from collections import Counter, defaultdict
 
+from ..core import verdict
 from ..core.errors import CleanupError
+from ..core.records import ReportRecord
 from ..core.registry import Registry
-from ..core.report import Report, describe
-from ..core.validation import Json
-from ..system import registry_access as store
+from ..system.registry_access import open_registry
 from . import UNCONFIRMED_STATUS, lookup, output
 from .output import Line, Span
 
@@ -25,7 +25,7 @@ EXAMPLES = """examples:
 
 _WIDTH = 30
 _MOST_ROWS = 60
-_ENDINGS = {
+_ENDINGS: dict[str | None, Span] = {
     "itself": ("left by itself", "green"),
     "notify": ("left on notify", "green"),
     "kill": ("killed", "yellow"),
@@ -44,16 +44,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    data = _find(store.open_registry(output.Problems()), args.run)
+    data = _find(open_registry(output.Problems()), args.run)
     if args.json:
         output.show_json(data)
     else:
         output.show(_draw(data))
-    return UNCONFIRMED_STATUS if Report(data).unconfirmed else 0
+    return UNCONFIRMED_STATUS if verdict.unconfirmed(data) else 0
 
 
-def _find(registry: Registry, wanted: str | None) -> Json:
-    by_prefix: dict[str, Json] = {}
+def _find(registry: Registry, wanted: str | None) -> ReportRecord:
+    by_prefix: dict[str, ReportRecord] = {}
     a_job = None
     for data in registry.reports():
         run = data["run"]
@@ -61,7 +61,7 @@ def _find(registry: Registry, wanted: str | None) -> Json:
             continue
         if wanted and run["id"].startswith(wanted) and run["name"] != wanted:
             by_prefix.setdefault(run["id"], data)
-        elif run.get("leader"):
+        elif run["leader"]:
             a_job = a_job or data  # only if this node has no report of a whole run
         else:
             return data  # of a name, the latest
@@ -75,7 +75,7 @@ def _find(registry: Registry, wanted: str | None) -> Json:
     raise CleanupError(f"no report matches {wanted!r}" if wanted else "no run has ended yet")
 
 
-def _draw(data: Json) -> list[Line]:
+def _draw(data: ReportRecord) -> list[Line]:
     run, cause = data["run"], data["cause"]
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(cause["at"]))
     ran = output.duration(cause["at"] - run["started"])
@@ -94,11 +94,11 @@ def _draw(data: Json) -> list[Line]:
         [f"Spared {s['kind']} {s['name']} on {s['host']}: {s['why']}"] for s in data["spared"]
     )
     lines += ([f"Kept {path}: it holds a cancelled step's output"] for path in data["kept"])
-    doubts = [[(f"UNCONFIRMED: {describe(o)}", "bold red")] for o in Report(data).unconfirmed]
+    doubts = list(map(output.doubt, verdict.unconfirmed(data)))
     return [*lines, *(doubts or [[("Nothing is unconfirmed.", "green")]])]
 
 
-def _timeline(data: Json) -> list[Line]:
+def _timeline(data: ReportRecord) -> list[Line]:
     zero = data["cause"]["at"]
     times = [event["at"] for outcome in data["resources"] for event in outcome["events"]]
     span = max(max(times, default=zero) - zero, 0.01)
@@ -107,7 +107,8 @@ def _timeline(data: Json) -> list[Line]:
         [(text, "bold") for text in ("RESOURCE", "STEP", scale, "END", "SENT")]
     ]
     for outcome in data["resources"][-_MOST_ROWS:]:
-        word, style = _ENDINGS.get(outcome["ended_by"], (outcome["ended_by"], ""))
+        ended_by = outcome["ended_by"] if verdict.is_gone(outcome) else None
+        word, style = _ENDINGS.get(ended_by, (ended_by or "", ""))
         sent = ", ".join(f"{e['action']} at {e['at'] - zero:+.2f}s" for e in outcome["events"][:-1])
         name = f"{outcome['kind']} {outcome['name']}"
         name = name if len(name) <= 44 else f"{name[:24]}...{name[-17:]}"

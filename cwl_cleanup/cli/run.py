@@ -13,13 +13,13 @@ import shutil
 import signal
 import sys
 
-from .. import startup
-from ..client import guard
+from .. import activation, startup
+from ..api import enable_with
+from ..client.exits import die
 from ..client.log import warn
-from ..client.scope import Scope
 from ..core import settings
 from ..core.errors import CleanupError
-from ..core.validation import Json
+from ..core.steps import StepSpec
 from ..system import system
 from . import runner_command
 
@@ -29,31 +29,18 @@ EXAMPLES = """examples:
   cwl-cleanup run --report ended.json -- make -j8
 """
 
-_OPTIONS = {
-    "grace": ("TIME", "from the notify signal to KILL (default: 10s)"),
-    "signal": ("SIGNAL", "the notify signal (default: TERM)"),
-    "linger": ("TIME", "how long a finished step's leftovers may take to end (default: 2s)"),
-    "spare": ("NAMES", "more shared daemons to leave running; `none` drops the default ones"),
-    "fail_fast": (None, "the first failed step cancels its siblings and drops the queue"),
-    "timeout": ("TIME", "cancel the whole run after this long, and exit 124"),
-    "name": ("NAME", "the run's name, for ps and cancel (default: the workflow's)"),
-    "lease": ("TIME", "Toil workers end their work after this long with no leader (default: 5m)"),
-    "host_teardown": (None, "let a containerised step's hint run its teardown command on the host"),
-    "report": ("FILE", "write the report there, as JSON"),
-}
 _OF_THE_OUTER_RUN = ("timeout", "report", "name")
 _PASSED_ON = ("SIGUSR1", "SIGUSR2")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    for name, (metavar, text) in _OPTIONS.items():
-        if metavar is None:
-            parser.add_argument(
-                settings.flag(name), action=argparse.BooleanOptionalAction, help=text
-            )
+    for name, kind in settings.KINDS.items():
+        flag, text = settings.flag(name), settings.HELP[name]
+        if kind.placeholder is None:
+            parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
             action = "append" if name == "spare" else "store"
-            parser.add_argument(settings.flag(name), action=action, metavar=metavar, help=text)
+            parser.add_argument(flag, action=action, metavar=kind.placeholder, help=text)
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
 
@@ -63,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
         raise CleanupError(
             "run needs a command, as in: cwl-cleanup run cwltool workflow.cwl job.yml"
         )
-    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    given = {name: value for name in settings.KINDS if (value := getattr(args, name)) is not None}
     if "spare" in given:
         given["spare"] = ",".join(given["spare"])
     settings.resolve(given, spell=settings.flag)  # so that an error names the flag
@@ -83,7 +70,7 @@ def main(args: argparse.Namespace) -> int:
     return _run_under_keeper(argv, env, given)
 
 
-def _probe(runner: list[str]) -> Json | None:
+def _probe(runner: list[str]) -> runner_command.ProbeAnswer | None:
     path = shutil.which(runner[0])
     if path is None or runner_command.shares_our_python(path):
         return None
@@ -101,7 +88,7 @@ def _run_here(script: str, argv: list[str], given: dict[str, object]) -> int:
 
     sys.argv = [script, *argv[1:]]
     sys.path[0] = os.path.dirname(script)  # as if it had been run itself
-    guard.start(Scope(**given))
+    enable_with(settings.resolve(given))
     runpy.run_path(script, run_name="__main__")
     return 0
 
@@ -110,15 +97,14 @@ def _hooked_environment(given: dict[str, object]) -> dict[str, str]:
     env = system.original_environment()
     restore = {name: env[name] for name in ["CWL_CLEANUP"] if name in env}
     handed = json.dumps({"settings": given, "restore": restore})
-    return {**env, "CWL_CLEANUP": "1", startup.HANDED_OVER: handed}
+    return {**env, "CWL_CLEANUP": "1", activation.HANDED_OVER: handed}
 
 
 def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, object]) -> int:
     inherit = system.inheritable_files()
-    scope = Scope(**given)
-    guard.start(scope, inherit, name=os.path.basename(argv[0]))
+    run = enable_with(settings.resolve(given), os.path.basename(argv[0]), inherit)
     try:
-        process = scope.spawn(argv, stdin=None, env=env, pass_fds=inherit)
+        process = run.spawn(StepSpec.tool(run.settings), argv, env=env, pass_fds=inherit)
     except OSError as error:
         warn(f"cannot run {argv[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
@@ -127,6 +113,6 @@ def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, obj
             signal.signal(number, lambda number, frame: process.send_signal(number))
     status = process.wait()
     if status < 0:
-        guard.shutdown()
-        guard.die(status)
+        run.close()
+        die(status)
     return status

@@ -1,4 +1,4 @@
-"""Finds out whether a runner command's own Python environment has the plugin."""
+"""In `run` and `doctor`: whether a runner command's own Python environment has the plugin."""
 
 from __future__ import annotations
 
@@ -7,13 +7,22 @@ import os
 import re
 import subprocess
 import sys
+from typing import TypedDict, cast
 
-from .. import startup
-from ..core.validation import Json
+from .. import activation, startup
 
 _ANSWERS_WITHIN = 120
 _PREFIXES = ("env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout")
 _OPTION = re.compile(r"[-\d]|\w+=")
+
+
+class ProbeAnswer(TypedDict, total=False):
+    """What the hook prints. `version` and `problem` come only if the patches were checked."""
+
+    python: str
+    parent: int
+    version: str
+    problem: str | None
 
 
 def _launcher(argv: list[str]) -> list[str]:
@@ -64,12 +73,12 @@ def shares_our_python(script: str) -> bool:
         return False
 
 
-def probe(argv: list[str], depth: str = "hook") -> Json | None:
+def probe(argv: list[str], depth: str = "hook") -> ProbeAnswer | None:
     """The hook's answer. Without the hook, the command only prints its version."""
     try:
         done = subprocess.run(
             [*_launcher(argv), "--version"],
-            env={**os.environ, "CWL_CLEANUP": "1", startup.PROBE: depth},
+            env={**os.environ, "CWL_CLEANUP": "1", activation.PROBE: depth},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -80,8 +89,8 @@ def probe(argv: list[str], depth: str = "hook") -> Json | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     for line in done.stdout.splitlines():
-        if line.startswith(startup.PROBE):
-            return dict(json.loads(line.removeprefix(startup.PROBE)))
+        if line.startswith(activation.PROBE):
+            return cast(ProbeAnswer, json.loads(line.removeprefix(activation.PROBE)))
     return None
 
 

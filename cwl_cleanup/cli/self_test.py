@@ -1,4 +1,4 @@
-"""Kills a real runner, and looks in the process table for what it had started."""
+"""In `doctor`: kills a real runner, and looks in the process table for what it had started."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import threading
 
 import psutil
 
-# The child leaves the session; both ignore the notice. They give up by themselves in the end.
+# The child leaves the session; both ignore the notify signal. They give up by themselves in the end.
 _TOOL = """
 import os, signal, subprocess, sys, time
 for name in ("SIGTERM", "SIGBREAK"):

@@ -1,85 +1,166 @@
-"""What the registry and the process table say is running: the data behind `ps`."""
+"""In a command: what the registry and the process table say is running. It is the JSON of `ps`."""
 
 from __future__ import annotations
 
 import time
+from typing import Literal, TypedDict, cast
 
-from ..core import records
-from ..core.registry import Registry, RunFolder
-from ..core.report import unconfirmed
-from ..core.validation import Json
-from ..system import registry_access as store
+from ..core import verdict
+from ..core.records import ResourceRecord, RunHeading, RunRecord, StepRecord, StoredIdentity
+from ..core.registry import RunFolder
+from ..core.report import heading
+from ..core.validation import Malformed
+from ..resources import batch_jobs
+from ..resources.kinds import kind_of
 from ..system import system
 from ..system.interface import Process
-from ..system.process_table import Lineage
+from ..system.process_table import ProcessTable
+from ..system.registry_access import RunState, run_state
 
 
-def open_steps(folder: RunFolder) -> list[Json]:
-    """The keepers' entries whose step is not known to be over."""
-    entries = folder.read_all("keeper-", records.KEEPER).values()
-    unfinished = (
-        e for e in entries if not e["findings"] or unconfirmed(e["findings"]["resources"])
+class Usage(TypedDict):
+    """`cpu` and `memory` are of the processes that are running now."""
+
+    age: float
+    cpu: float
+    memory: int
+
+
+class ProcessRow(Usage):
+    """`command` is read live, and never stored."""
+
+    pid: int
+    parent: int
+    name: str
+    command: list[str]
+
+
+class ContainerRow(TypedDict):
+    """`engine` is the client's path."""
+
+    engine: str
+    name: str
+
+
+class StepRow(Usage):
+    """A step that is not known to be over."""
+
+    name: str
+    role: str
+    processes: list[ProcessRow]
+    containers: list[ContainerRow]
+
+
+class BatchJobRow(TypedDict):
+    """It has no `id` while it is being submitted."""
+
+    scheduler: str
+    id: str | None
+
+
+class ResourceRow(TypedDict):
+    """A registered resource of any kind."""
+
+    kind: str
+    description: str
+
+
+class RunRow(RunHeading, Usage):
+    """One run. `pid` is its runner's."""
+
+    state: RunState | Literal["cancelling"]
+    pid: int
+    steps: list[StepRow]
+    batch_jobs: list[BatchJobRow]
+    resources: list[ResourceRow]
+
+
+def open_steps(folder: RunFolder) -> list[tuple[StepRecord, StoredIdentity]]:
+    """The steps that are not known to be over, oldest first, each with its keeper."""
+    found = (
+        (entry["step"], entry["keeper"])
+        for entry in folder.keepers().values()
+        if entry["step"]
+        and (not entry["findings"] or verdict.unproved(entry["findings"]["resources"]))
     )
-    return sorted((e for e in unfinished if e["step"]), key=lambda entry: entry["step"]["id"])
+    return sorted(found, key=lambda pair: pair[0]["id"])
 
 
-def survey(registry: Registry, runs: list[tuple[Json, RunFolder]] | None = None) -> list[Json]:
-    runs = list(registry.runs()) if runs is None else runs
-    place, lineage = system.place(), Lineage(system.processes() if runs else ())
+def snapshot(runs: list[tuple[RunRecord, RunFolder]]) -> list[RunRow]:
+    """The runs, oldest first, from one look at the process table."""
+    here, table = system.host_identity(), ProcessTable(system.processes() if runs else ())
     runs = sorted(runs, key=lambda pair: pair[0]["started"])
-    return [_run(run, folder, store.standing(run, place), lineage) for run, folder in runs]
+    return [_run(run, folder, run_state(run, here), table) for run, folder in runs]
 
 
-def _run(run: Json, folder: RunFolder, standing: str, lineage: Lineage) -> Json:
-    if standing == store.FOREIGN:
-        lineage = Lineage(())
-    state = "cancelling" if standing == store.LIVE and run["cause"] else standing
-    census = (folder.read("seen", records.SEEN) or {}).get("steps", ())
-    seen = {step["id"]: step["processes"] for step in census}
-    steps = [_step(entry, seen, lineage) for entry in open_steps(folder)]
-    held = [entry["resource"] for entry in folder.read_all("resource-", records.RESOURCE).values()]
-    owner = lineage.find(run["owner"])
+def _run(run: RunRecord, folder: RunFolder, state: RunState, table: ProcessTable) -> RunRow:
+    if state == "foreign":
+        table = ProcessTable(())
+    samples, owner = folder.samples(), table.find(run["owner"])
+    steps = [
+        _step(step, keeper, samples.get(step["id"], []), table)
+        for step, keeper in open_steps(folder)
+    ]
+    records = folder.resources().values()
+    jobs = (cast(batch_jobs.BatchJobRecord, r) for r in records if is_a(r, batch_jobs.KIND))
     return {
-        **{field: run[field] for field in ("id", "name", "host", "started", "job_store", "leader")},
-        "state": state,
+        **heading(run),
+        "state": "cancelling" if state == "live" and run["cause"] else state,
         "pid": run["owner"][0],
         "age": time.time() - run["started"],
-        **_totals([*steps, *([owner._asdict()] if owner else [])]),
+        "cpu": sum(step["cpu"] for step in steps) + (owner.cpu if owner else 0),
+        "memory": sum(step["memory"] for step in steps) + (owner.memory if owner else 0),
         "steps": steps,
-        "batch_jobs": [
-            {"scheduler": r["scheduler"], "id": r["id"]} for r in held if r["kind"] == "batch-job"
-        ],
+        "batch_jobs": [{"scheduler": job["scheduler"], "id": job["id"]} for job in jobs],
+        "resources": [{"kind": r["kind"], "description": _describe(r)} for r in records],
     }
 
 
-def _step(entry: Json, seen: dict[int, list[list[int]]], lineage: Lineage) -> Json:
-    step = entry["step"]
-    known = (lineage.find(identity) for identity in step["processes"] + seen.get(step["id"], []))
-    roots = list(filter(None, known))
-    if system.can_fork and (keeper := lineage.find(entry["keeper"])):
-        roots += lineage.below(keeper.pid)
-    processes = [_process(process) for process in lineage.families(roots)]
-    own = step["container"]
-    containers = [{"engine": own["engine"][0], "name": own["name"] or own["label"]}] if own else []
+def is_a(record: ResourceRecord, kind: str) -> bool:
+    """Whether it is a well-formed record of that kind."""
+    try:
+        return record["kind"] == kind and bool(kind_of(record))
+    except Malformed:
+        return False
+
+
+def _describe(record: ResourceRecord) -> str:
+    try:
+        return kind_of(record).describe(record)
+    except Exception as error:
+        return f"{record['kind']} ({error})"
+
+
+def _step(
+    step: StepRecord, keeper: StoredIdentity, sampled: list[StoredIdentity], table: ProcessTable
+) -> StepRow:
+    roots = list(filter(None, map(table.find, step["processes"] + sampled)))
+    if system.can_fork and table.find(keeper):
+        roots += table.below(keeper[0])
+    processes = [_process(process) for process in table.families(roots)]
+    containers: list[ContainerRow] = []
+    if own := step["container"]:
+        containers.append({"engine": own["engine"][0], "name": own["name"] or own["label"]})
     for record in step["adopted"]:
         containers += ({"engine": record["engine"][0], "name": c} for c in record["containers"])
     return {
         "name": step["name"],
         "role": step["role"],
         "age": time.time() - step["started"],
-        **_totals(processes),
+        "cpu": sum(process["cpu"] for process in processes),
+        "memory": sum(process["memory"] for process in processes),
         "processes": processes,
         "containers": containers,
     }
 
 
-def _process(process: Process) -> Json:
+def _process(process: Process) -> ProcessRow:
     return {
-        **{field: getattr(process, field) for field in ("pid", "parent", "name", "cpu", "memory")},
+        "pid": process.pid,
+        "parent": process.parent,
+        "name": process.name,
+        "cpu": process.cpu,
+        "memory": process.memory,
         "age": time.time() - system.started_at(process),
-        "command": system.command_line(process),  # read live, never stored
+        "command": system.command_line(process),
     }
-
-
-def _totals(parts: list[Json]) -> Json:
-    return {field: sum(part[field] for part in parts) for field in ("cpu", "memory")}

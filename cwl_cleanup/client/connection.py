@@ -1,221 +1,281 @@
-"""The runner's end of the conversation with its warden."""
+"""In the runner: its warden's process, and the socket to it."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import os
+import queue
 import selectors
 import socket
 import subprocess
 import threading
-import time
 import weakref
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
+from ..core import report
 from ..core.cause import WARDEN_DIED, Cause
-from ..core.validation import Json
+from ..core.messages import Hello, Launch, RunnerToWarden, WardenToRunner, unhandled
+from ..core.records import FindingsRecord, ReportRecord
+from ..core.validation import Malformed, parse
 from ..system import launch, system
-from ..system.channel import Channel
-from .sampler import Census
+from ..system.channel import Receiver, close_all, encode
+from .sampler import Sampler
+from .step import StepHandle
 
-_ALL: weakref.WeakSet[Link] = weakref.WeakSet()
+# poll needs no descriptor of its own. select, which fails above 1023 on POSIX, is for Windows.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
-
-class StepHandle:
-    def __init__(self, number: int, record: Json) -> None:
-        self.id = number
-        self.record = record
-        self.started = time.monotonic()
-        self.answered = threading.Event()
-        self.ended = threading.Event()
-        self.refusal: Json | None = None
-        self.pid = 0
-        self.process: Sequence[int] | None = None
-        self.keeper: Sequence[int] | None = None
-        self.peak_memory = 0
-        self.status: int | None = None
-        self.stopped: str | None = None
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-class Link:
-    def __init__(
-        self,
-        hello: Json,
-        signals: socket.socket | None,
-        on_cancel: Callable[[Cause, float | None], None],
-        on_news: Callable[[Json, StepHandle | None], None],
-    ) -> None:
-        """The callbacks run on the reading thread, and must not block."""
-        self.report: Json | None = None
-        self.closed = threading.Event()
+class Listener(Protocol):
+    """Who hears the warden. It is called on the reading thread, and must not block."""
+
+    def on_cancel(self, cause: Cause, grace: float | None) -> None: ...
+    def on_step_ended(self, step: StepHandle, findings: FindingsRecord) -> None: ...
+    def warn(self, text: str) -> None: ...
+
+
+class _Outgoing(NamedTuple):
+    data: bytes
+    files: Sequence[int] = ()
+    written: threading.Event | None = None
+
+
+class Connection:
+    """One thread writes to the socket, and one reads from it. No other touches it.
+
+    So a signal handler never blocks on the socket, and no exception can cut a message in half.
+    Any thread may call the methods. In a forked child, none of them does anything.
+    """
+
+    def __init__(self, hello: Hello, signals: socket.socket | None, listener: Listener) -> None:
+        """Start the warden, without waiting for it. Raises OSError.
+
+        The warden will read the runner's signals from the socket `signals`, if there is one.
+        """
+        self.report: ReportRecord | None = None
         self.steps: dict[int, StepHandle] = {}
-        self.numbers = itertools.count(1)
+        """The steps that are not over."""
         self._hello = hello
-        self._on_cancel = on_cancel
-        self._on_news = on_news
-        self._census = Census(self.send)
-        self._answers: dict[int, tuple[threading.Event, list[Json]]] = {}
-        self._outbox: deque[tuple[Json, Sequence[int]]] = deque()
-        self._sending = threading.RLock()
-        self._is_sending = False
+        self._listener = listener
+        self._is_closed = False
+        self._sampler = Sampler(self.post)
+        self._questions = itertools.count()
+        self._answers: dict[int, queue.SimpleQueue[list[str] | None]] = {}
+        self._outbox: queue.SimpleQueue[_Outgoing | None] = queue.SimpleQueue()
+        self._queueing = threading.Lock()
 
-        ours, theirs = socket.socketpair()
-        with theirs, signals.dup() if signals else _silent_socket() as heard:
-            ours.settimeout(None)  # whatever the application's default is
-            try:
-                self._last_words = system.scratch_file()
+        self._socket, theirs = socket.socketpair()
+        with contextlib.ExitStack() as undo, theirs:
+            undo.enter_context(self._socket).settimeout(None)  # Whatever the program's default is.
+            self._stderr = undo.enter_context(system.scratch_file())
+            with signals.dup() if signals else _silent_socket() as heard:
                 self._warden = system.start_warden(
-                    launch.command("guard"), [theirs, heard], hello["inherit"], self._last_words
+                    launch.command("guard"), [theirs, heard], hello["inherit"], self._stderr
                 )
-            except OSError:
-                ours.close()
-                raise
-        self._channel = Channel(ours)
-        _ALL.add(self)
-        self.send({"type": "hello", **hello})
-        self._reader = threading.Thread(target=self._read, name="cwl-cleanup link", daemon=True)
+            undo.pop_all()
+        _connections.add(self)
+        self.post(hello)
+        self._writer = threading.Thread(target=self._write, name="cwl-cleanup writer", daemon=True)
+        self._reader = threading.Thread(target=self._read, name="cwl-cleanup reader", daemon=True)
+        self._writer.start()
         self._reader.start()
 
-    def send(self, message: Json, files: Sequence[int] = ()) -> None:
-        with self._sending:
-            self._outbox.append((message, files))
-            if self._is_sending:  # a signal handler interrupted this thread's own send
-                return
-            self._is_sending = True
-            try:
-                while self._outbox and not self.closed.is_set():
-                    self._channel.send(*self._outbox.popleft())
-            except OSError:
-                raise
-            except BaseException:
-                # Half a message cannot be taken back. The warden takes this for our death.
-                self._channel.socket.shutdown(socket.SHUT_WR)
-                raise
-            finally:
-                self._outbox.clear()
-                self._is_sending = False
+    def post(self, message: RunnerToWarden) -> None:
+        """Queue the message. It never blocks, and is safe in a signal handler."""
+        if not self._is_closed:
+            self._outbox.put(_Outgoing(encode(message)))
 
-    def start(self, step: StepHandle, launch: Json, stdio: Sequence[int]) -> None:
-        self.steps[step.id] = step
+    def send(self, message: RunnerToWarden) -> None:
+        """Block until the message is in the socket, where it is read even if we are then killed."""
+        written = threading.Event()
+        if self._enqueue(_Outgoing(encode(message), written=written)):
+            written.wait()
+
+    def start(self, step: StepHandle, how: Launch, stdio: Sequence[int]) -> None:
+        """Block until the step has started, or cannot. Raises OSError if we lack descriptors."""
         handles = system.name_files(stdio)
-        message = {"type": "start", "id": step.id, "step": step.record, "launch": launch}
-        try:
-            self.send({**message, "heritage": system.heritage(), "handles": handles}, stdio)
-        except OSError:
-            del self.steps[step.id]
-            raise
-        if self.closed.is_set():  # checked last, or the reader could finish between check and send
-            self._abandon_steps()
-        step.answered.wait()
+        data = encode(
+            {
+                "type": "start",
+                "id": step.id,
+                "step": step.record,
+                "launch": how,
+                "attributes": system.process_attributes(),
+                "handles": handles,
+            }
+        )
+        # The writer gets copies. An exception could end our wait while the message is still
+        # queued, and our caller would then close the originals, whose numbers could be reused.
+        files = [] if handles else _copy_all(stdio)
+        self.steps[step.id] = step
+        if self._enqueue(_Outgoing(data, files)):
+            step.answered.wait()
+        else:
+            close_all(files)
+            self._abandon(step)
 
-    def end(self, keys: list[str], grace: float) -> list[Json]:
-        number = next(self.numbers)
-        answered, outcomes = self._answers[number] = (threading.Event(), [])
-        self.send({"type": "end", "id": number, "keys": keys, "grace": grace})
-        if not self.closed.is_set():
-            answered.wait()
-        return outcomes
+    def end(self, keys: list[str], grace: float) -> list[str]:
+        """Block while the warden ends these resources. Returns the keys not proved gone."""
+        number = next(self._questions)
+        answer = self._answers[number] = queue.SimpleQueue()
+        data = encode({"type": "end", "id": number, "keys": keys, "grace": grace})
+        remaining = answer.get() if self._enqueue(_Outgoing(data)) else None
+        del self._answers[number]
+        return keys if remaining is None else remaining
 
     def signal_warden(self, name: str) -> None:
+        """It is our unreaped child, so its pid cannot have passed to another process."""
         if self._warden.returncode is None and (warden := system.process(self._warden.pid)):
             system.send_signal(warden, name)
 
     def wait_closed(self, seconds: float) -> bool:
-        if self.closed.wait(seconds):
-            self._reader.join()
-        return self.closed.is_set()
+        """Block until the warden has exited and we have the report, if there will be one."""
+        self._reader.join(seconds)
+        return not self._reader.is_alive()
+
+    def disown(self) -> None:
+        """In a forked child, which would otherwise hold the socket open and hide our death."""
+        self._is_closed = True
+        self._queueing = threading.Lock()  # Another thread may have held it at the fork.
+        self._socket.close()
+
+    def _enqueue(self, outgoing: _Outgoing) -> bool:
+        """For a message that is waited for.
+
+        Without the lock, we could see the connection open, the reader could then close it and wake
+        all who wait, and we would queue the message and wait for ever.
+        """
+        with self._queueing:
+            if not self._is_closed:
+                self._outbox.put(outgoing)
+            return not self._is_closed
+
+    def _write(self) -> None:
+        while outgoing := self._outbox.get():
+            try:
+                data = memoryview(outgoing.data)
+                if (sent := system.send_files(self._socket, data, outgoing.files)) < len(data):
+                    self._socket.sendall(data[sent:])
+            except OSError:
+                # A lost message cannot be made up for. The warden takes this for our death, and
+                # ends the run; or it is dead itself, which the reader finds out.
+                self._shut_down()
+            close_all(outgoing.files)
+            if outgoing.written:
+                outgoing.written.set()
+
+    def _shut_down(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
 
     def _read(self) -> None:
         try:
-            with _Selector() as selector:
-                selector.register(self._channel.socket, selectors.EVENT_READ)
-                while self.report is None:
-                    if not selector.select(self._census.seconds_until_due()):
-                        with contextlib.suppress(OSError):
-                            self._census.take()
-                    elif (messages := self._channel.receive()) is None:
-                        break
-                    else:
-                        for message in messages:
-                            self._hear(message)
+            self._read_until_closed()
         finally:
             try:
                 if self.report is None:
                     self._take_over()
-                with contextlib.suppress(OSError):
-                    self._channel.socket.shutdown(socket.SHUT_WR)  # the warden waits for this
-                self._warden.wait()  # this is what credits us with the tools' CPU time
+                self._shut_down()  # The warden waits for this.
+                self._warden.wait()  # This is what credits us with the tools' CPU time.
             finally:
-                with self._sending:
-                    self.closed.set()
-                    self._channel.socket.close()
-                self._last_words.close()
-                self._abandon_steps()
+                self._close()
 
-    def _hear(self, message: Json) -> None:
-        step = self.steps.get(message.get("id", 0))
+    def _read_until_closed(self) -> None:
+        receiver: Receiver[WardenToRunner] = Receiver(self._socket)
+        with _Selector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            while self.report is None:
+                if not selector.select(self._sampler.seconds_until_due()):
+                    with contextlib.suppress(OSError):
+                        self._sampler.sample()
+                elif (messages := receiver.receive()) is None:
+                    break
+                else:
+                    for message in messages:
+                        self._on_message(message)
+
+    def _on_message(self, message: WardenToRunner) -> None:
         match message["type"]:
-            case "started" if step:
-                step.pid, step.process, step.keeper = (
-                    message[field] for field in ("pid", "process", "keeper")
-                )
-                if step.record["role"] not in ("evaluator", "monitor"):
-                    self._census.add(step)
+            case "started":
+                step = self.steps[message["id"]]
+                step.pid, step.process = message["pid"], message["process"]
+                step.keeper = message["keeper"]
+                if not step.is_internal:
+                    self._sampler.add(step)
                 step.answered.set()
-            case "refused" if step:
+            case "refused":
+                step = self.steps[message["id"]]
                 step.refusal = message
                 self._finish(step)
-            case "ended" if step:
+            case "ended":
+                step = self.steps[message["id"]]
                 step.status, step.stopped = message["status"], message["stopped"]
-                self._on_news(message, step)
+                self._listener.on_step_ended(step, message["findings"])
                 self._finish(step)
-            case "cancelled":
-                self._on_cancel(Cause(**message["cause"]), message["grace"])
+            case "cancel":
+                self._listener.on_cancel(Cause.from_record(message["cause"]), message["grace"])
             case "answer":
-                answered, outcomes = self._answers.pop(message["id"])
-                outcomes += message["resources"]
-                answered.set()
+                self._answers[message["id"]].put(message["remaining"])
             case "ready":
-                self._census.folder.path = message["folder"]
+                self._sampler.folder.path = message["folder"]
             case "warning":
-                self._on_news(message, None)
+                self._listener.warn(message["text"])
             case "closed":
                 self.report = message["report"]
+            case _:
+                unhandled(message)
 
     def _finish(self, step: StepHandle) -> None:
         self.steps.pop(step.id, None)
-        self._census.discard(step)
+        self._sampler.discard(step)
         step.ended.set()
         step.answered.set()
 
+    def _abandon(self, step: StepHandle) -> None:
+        step.stopped = str(WARDEN_DIED)
+        self._finish(step)
+
     def _take_over(self) -> None:
-        """The keepers saw the warden go, and are ending their steps. Wait, then do the rest."""
+        """When the warden dies, each keeper reads end-of-file and ends its step.
+
+        A new process waits for them, and then ends the rest from the registry.
+        """
         self.signal_warden("SIGKILL")
-        self._last_words.seek(0)
-        if said := self._last_words.read().decode(errors="replace").strip():
-            self._on_news({"text": f"the warden failed:\n{said}"}, None)
-        self._on_cancel(WARDEN_DIED, None)
+        self._stderr.seek(0)
+        if said := self._stderr.read().decode(errors="replace").strip():
+            self._listener.warn(f"the warden failed:\n{said}")
+        self._listener.on_cancel(WARDEN_DIED, None)
         argv = launch.command("take-over", self._hello["registry"], self._hello["run"]["id"])
-        with system.shielded(), contextlib.suppress(OSError, ValueError):
+        with system.shielded(), contextlib.suppress(OSError, Malformed):
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-            self.report = json.loads(done.stdout)
+            self.report = parse(done.stdout, ReportRecord, report.VERSION)
 
-    def _abandon_steps(self) -> None:
+    def _close(self) -> None:
+        with self._queueing:
+            self._is_closed = True
+            self._outbox.put(None)
+        self._writer.join()
+        self._socket.close()
+        self._stderr.close()
         for step in list(self.steps.values()):
-            step.stopped = str(WARDEN_DIED)
-            self._finish(step)
-        for answered, _ in list(self._answers.values()):
-            answered.set()
-
-    def _disown(self) -> None:
-        self._channel.socket.close()
+            self._abandon(step)
+        for answer in list(self._answers.values()):
+            answer.put(None)
 
 
-# poll needs no descriptor of its own; select, which fails above 1023 on POSIX, is for Windows.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+def _copy_all(files: Sequence[int]) -> list[int]:
+    copies: list[int] = []
+    try:
+        for fd in files:
+            copies.append(os.dup(fd))
+    except OSError:
+        close_all(copies)
+        raise
+    return copies
 
 
 def _silent_socket() -> socket.socket:
@@ -225,9 +285,8 @@ def _silent_socket() -> socket.socket:
 
 
 def _after_fork() -> None:
-    """A forked child that held our end open would hide our death from the warden."""
-    for link in _ALL:
-        link._disown()
+    for connection in _connections:
+        connection.disown()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,19 +1,19 @@
-"""Which scope the running code belongs to."""
+"""In the runner: which run the running code belongs to."""
 
 from __future__ import annotations
 
 import os
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .scope import Scope
+from .run import Run
 
-entered: ContextVar[Scope | None] = ContextVar("cwl_cleanup scope", default=None)
-process_wide: Scope | None = None
-open_scopes: set[Scope] = set()
+entered: ContextVar[Run | None] = ContextVar("cwl_cleanup run", default=None)
+"""The run of the innermost `with Scope()`."""
+process_wide: Run | None = None
+"""The run of `enable()`, or of a Toil worker's present job."""
 
 
-def current() -> Scope | None:
-    scope = entered.get() or process_wide
-    return scope if scope and scope._pid == os.getpid() else None
+def current() -> Run | None:
+    """None outside any run, where every patch must do nothing. A forked child is outside."""
+    run = entered.get() or process_wide
+    return run if run and run.pid == os.getpid() else None

@@ -1,43 +1,50 @@
-"""What the user is told. It has its own thread, since a full stderr must not hold up a cancel."""
+"""In the runner: what the user is told."""
 
 from __future__ import annotations
 
 import queue
 import threading
+from collections.abc import Sequence
 
+from ..core import verdict
 from ..core.cause import Cause
-from ..core.report import describe, unconfirmed
+from ..core.records import FindingsRecord, StepRecord
+from ..core.report import describe
 from ..core.text import counted, listed, printable
-from ..core.validation import Json
 
 
 def warn(text: str) -> None:
-    import logging  # slow to import, and a clean run says nothing
+    """Log the text now, on this thread. It blocks if stderr is a full pipe."""
+    import logging  # It is slow to import, and a clean run says nothing.
 
     for line in text.splitlines():
         logging.getLogger("cwl_cleanup").warning("cwl-cleanup: %s", line)
 
 
-class Announcer:
+class Log:
+    """One run's messages. Its thread does the writing, so a full stderr holds up no cancel.
+
+    Any thread may call it, and only `close` blocks.
+    """
+
     def __init__(self) -> None:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._speak, name="cwl-cleanup log", daemon=True)
+        self._thread = threading.Thread(target=self._write, name="cwl-cleanup log", daemon=True)
         self._thread.start()
 
     def say(self, text: str) -> None:
+        """Queue the text. Names in it must already be `printable`."""
         self._lines.put(text)
 
     def close(self) -> None:
+        """Wait a short while for what is queued to be written."""
         self._lines.put(None)
         self._thread.join(2)
 
-    def _speak(self) -> None:
-        while (text := self._lines.get()) is not None:
-            warn(text)
-
-    def cancelling(self, cause: Cause, steps: list[Json], grace: float | None) -> None:
+    def cancelling(self, cause: Cause, steps: Sequence[StepRecord], grace: float | None) -> None:
+        """Say why the run is cancelled, and how long these steps may take."""
         line = f"cancelling: {cause}"
-        if steps := [step for step in steps if step["role"] not in ("evaluator", "monitor")]:
+        if steps:
             seconds = max(step["grace"] for step in steps) if grace is None else grace
             names = listed(step["name"] for step in steps)
             line += f"; waiting up to {seconds:g} s for {counted(len(steps), 'step')} ({names})"
@@ -45,16 +52,20 @@ class Announcer:
                 line += "; signal again to kill now"
         self.say(line)
 
-    def step_ended(self, step: Json, ended: Json) -> None:
-        outcomes = ended["findings"]["resources"]
-        for outcome in unconfirmed(outcomes):
+    def step_ended(self, name: str, findings: FindingsRecord, was_stopped: bool) -> None:
+        """Say what is worth knowing about a step of a run that goes on. Usually that is nothing."""
+        outcomes = findings["resources"]
+        for outcome in verdict.unproved(outcomes):
             self.say(f"UNCONFIRMED: {describe(outcome)}")
         leftovers = [o["name"] for o in outcomes if o["ended_by"] and o["kind"] != "teardown"]
-        if leftovers and not ended["stopped"]:
-            self.say(
-                printable(f"step {step['name']} left {', '.join(leftovers)} running; ended it")
-            )
-        for spared in ended["findings"]["spared"]:
+        if leftovers and not was_stopped:
+            self.say(printable(f"step {name} left {', '.join(leftovers)} running; ended it"))
+        for spared in findings["spared"]:
             if spared["kind"] == "container":
-                text = f"step {step['name']}: left container {spared['name']}: {spared['why']}"
-                self.say(printable(text))
+                self.say(
+                    printable(f"step {name}: left container {spared['name']}: {spared['why']}")
+                )
+
+    def _write(self) -> None:
+        while (text := self._lines.get()) is not None:
+            warn(text)

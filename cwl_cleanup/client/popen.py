@@ -1,6 +1,6 @@
-"""A `Popen` whose process is started by a keeper.
+"""In the runner: a `Popen` whose process is started by a keeper.
 
-Only the three methods that touch the operating system are replaced, so pipes, text mode and
+Only the methods that touch the operating system are replaced, so pipes, text mode and
 `communicate` are the standard library's own.
 """
 
@@ -10,19 +10,14 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from ..core.validation import Json
+from ..core.messages import Command, StepOrder
 from ..system import system
 from ..system.channel import to_wire
-from .connection import StepHandle
+from .step import StepHandle
 
-if TYPE_CHECKING:
-    from .scope import Scope
-
-_CODE = subprocess.Popen._execute_child.__code__  # type: ignore[attr-defined]
-_PARAMETERS = _CODE.co_varnames[1 : _CODE.co_argcount]
 _UNSUPPORTED = {
     "preexec_fn": None,
     "start_new_session": False,
@@ -35,55 +30,45 @@ _UNSUPPORTED = {
     "startupinfo": None,
     "creationflags": 0,
 }
+_PIPES = ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
 UNKNOWN_STATUS = -9
 
 
+def program_name(argv: Any) -> str:
+    """All that is stored of a command line, because the rest may hold secrets."""
+    first = argv if isinstance(argv, (str, bytes, os.PathLike)) else argv[0]
+    return os.path.basename((os.fsdecode(first).split() or [""])[0])
+
+
 class KeptPopen(subprocess.Popen):  # type: ignore[type-arg]
-    """It counts as running until nothing of its step is left."""
+    """It counts as running until nothing of its step is left. `Run.spawn` makes it.
+
+    The methods that send a signal never block, and are safe in a signal handler.
+    """
 
     def __init__(
-        self, scope: Scope, step: StepHandle, launch: Json, args: Any, **options: Any
+        self,
+        step: StepHandle,
+        start: Callable[[Command, Sequence[int]], None],
+        post: Callable[[StepOrder], None],
+        check: Callable[[], None],
+        args: Any,
+        /,
+        **options: Any,
     ) -> None:
+        """`check` is called at the end of each wait, and raises if the run is cancelled."""
         self.step = step
-        self._scope = scope
-        self._launch = launch
+        self._start = start
+        self._post = post
+        self._check = check
+        self._runner = os.getpid()
         super().__init__(args, **options)
 
-    def _execute_child(self, *values: Any) -> None:
-        given = dict(zip(_PARAMETERS, values, strict=True))
-        pipes = [
-            given[n] for n in ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
-        ]
-        try:
-            for name, default in _UNSUPPORTED.items():
-                if given.get(name, default) != default:
-                    raise ValueError(f"{name} is not supported for a process in a Scope")
-            if set(given["pass_fds"]) - set(self._launch["inherit"]):
-                raise ValueError("pass_fds is not supported for a process in a Scope")
-            with _stdio(given) as stdio:
-                self._scope._start(self.step, self._launch | _describe(given), stdio)
-        finally:
-            self._close_pipe_fds(*pipes)  # type: ignore[attr-defined]
-        self.pid = self.step.pid
-
-    def _internal_poll(self, *_: Any, **__: Any) -> int | None:
-        if self.step.ended.is_set():
-            self.returncode = UNKNOWN_STATUS if self.step.status is None else self.step.status
-        return self.returncode
-
-    def _wait(self, timeout: float | None) -> int | None:
-        if not self.step.ended.wait(timeout):
-            raise subprocess.TimeoutExpired(self.args, timeout or 0)
-        status = self._internal_poll()
-        if not self._scope.report:
-            self._scope._checkpoint()
-        return status
-
     def stop(self, reason: str, grace: float | None = None) -> None:
-        """End the whole step: notify, wait, terminate, confirm."""
+        """End the whole step: notify, wait, terminate, confirm. It then counts as `stopped`."""
         if not self.step.ended.is_set():
-            self._scope._send(
-                {"type": "stop", "id": self.step.id, "reason": reason, "grace": grace}
+            self._post(
+                {"type": "stop", "id": self.step.id, "reason": reason, "grace": grace, "scan": None}
             )
 
     def terminate(self) -> None:
@@ -94,12 +79,40 @@ class KeptPopen(subprocess.Popen):  # type: ignore[type-arg]
 
     def send_signal(self, sig: int) -> None:
         if not self.step.ended.is_set():
-            self._scope._send(
-                {"type": "signal", "id": self.step.id, "name": signal.Signals(sig).name}
-            )
+            self._post({"type": "signal", "id": self.step.id, "name": signal.Signals(sig).name})
+
+    def _execute_child(self, *values: Any) -> None:
+        # Its parameters differ between Python versions and platforms, so we read their names.
+        code = super()._execute_child.__code__  # type: ignore[misc]
+        given = dict(zip(code.co_varnames[1 : code.co_argcount], values, strict=True))
+        try:
+            for name, default in _UNSUPPORTED.items():
+                if given.get(name, default) != default:
+                    raise ValueError(f"{name} is not supported for a process in a Scope")
+            with _stdio(given) as stdio:
+                self._start(_command(given), stdio)
+        finally:
+            self._close_pipe_fds(*(given[name] for name in _PIPES))  # type: ignore[attr-defined]
+        self.pid = self.step.pid
+
+    def _internal_poll(self, *_: Any, **__: Any) -> int | None:
+        if self.step.ended.is_set():
+            self.returncode = UNKNOWN_STATUS if self.step.status is None else self.step.status
+        return self.returncode
+
+    def _wait(self, timeout: float | None) -> int | None:
+        if os.getpid() != self._runner:
+            # A forked child has no thread to hear of the end. `Popen` gives it a status of 0 too.
+            self.returncode = self._internal_poll() or 0
+            return self.returncode
+        if not self.step.ended.wait(timeout):
+            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+        status = self._internal_poll()
+        self._check()
+        return status
 
 
-def _describe(given: Json) -> Json:
+def _command(given: Mapping[str, Any]) -> Command:
     args, env, cwd = given["args"], given["env"], given["cwd"]
     is_one_word = isinstance(args, (str, bytes, os.PathLike))
     executable = given["executable"]
@@ -107,7 +120,7 @@ def _describe(given: Json) -> Json:
         executable = system.locate(os.fsdecode(args if is_one_word else args[0]))
     try:
         here = os.getcwd()
-    except FileNotFoundError:  # a child could have inherited it; the keeper cannot enter it
+    except FileNotFoundError:  # A child could have inherited it, but the keeper cannot enter it.
         here = os.sep
     return {
         "argv": to_wire(args) if is_one_word else [to_wire(word) for word in args],
@@ -119,7 +132,7 @@ def _describe(given: Json) -> Json:
 
 
 @contextlib.contextmanager
-def _stdio(given: Json) -> Iterator[list[int]]:
+def _stdio(given: Mapping[str, Any]) -> Iterator[list[int]]:
     with contextlib.ExitStack() as stack:
         files = []
         for number, name in enumerate(("p2cread", "c2pwrite", "errwrite")):

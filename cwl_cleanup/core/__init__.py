@@ -1,1 +1,4 @@
-"""The vocabulary and the rules. Nothing here knows a runner or an operating system."""
+"""The records, messages and rules that every process shares.
+
+This folder imports only the standard library, and knows no runner and no operating system.
+"""

@@ -1,4 +1,4 @@
-"""The two exceptions that callers see."""
+"""The two exceptions that callers see, in the runner's process and in the commands."""
 
 
 class Cancelled(BaseException):

@@ -1,128 +1,272 @@
-"""The shapes of what the registry stores. No command line or environment value is among them."""
+"""What is stored in the registry and in reports. Every process uses these declarations.
 
-import time
-from typing import Any
+`validation` checks stored data against these annotations. So a field that the first release of a
+format lacked belongs in a `total=False` base class, or old data would no longer open. No record may
+hold a tool's command line or an environment value, because those can hold secrets.
 
-from .report import CAUSE, FINDINGS
-from .settings import Settings
-from .validation import Json, conforms
+The record of each kind of registered resource is declared beside that kind, in `resources/`.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypedDict
 
 VERSION = 1
 
 
-def _identity(value: Any) -> bool:
-    return conforms(value, [int]) and len(value) == 2 and 0 < value[0] < 2**31
+def _names_one_process(identity: Sequence[int]) -> bool:
+    """To `kill`, a pid of 0 or less means a whole group, or everyone."""
+    return len(identity) == 2 and 0 < identity[0] < 2**31
 
 
-def _argv(value: Any) -> bool:
-    return conforms(value, [str]) and len(value) > 0
-
-
-IDENTITY = _identity
+StoredIdentity = Annotated[Sequence[int], _names_one_process]
 """A pid and its start time. They name one process within one boot and pid namespace."""
+Argv = Annotated[list[str], bool]
+"""A command and its arguments; never empty."""
 
-PLACE = {"host": str, "boot": str, "namespace": str}
-
-RUN = {
-    **PLACE,
-    "id": str,
-    "name": str,
-    "started": float,
-    "owner": IDENTITY,
-    "warden": IDENTITY,
-    "grace": float,
-    "is_whole_process": bool,
-    "job_store": (str, None),
-    "leader": (str, None),
-    "report": (str, None),
-    "cause": ({**CAUSE, "at": float}, None),
-    "settled": (float, None),
-}
-
-CONTAINER = {
-    "engine": _argv,
-    "site": str,
-    "name": (str, None),
-    "label": str,
-    "keep": bool,
-    "wrapped": bool,
-}
-ADOPTED = {
-    "engine": _argv,
-    "site": str,
-    "containers": [str],
-    "networks": [str],
-    "unjudged": ({"since": float, "until": float}, None),
-}
-
-STEP = {
-    "id": int,
-    "name": str,
-    "program": str,
-    "role": str,
-    "started": float,
-    "directory": (str, None),
-    "grace": float,
-    "signal": (str, None),
-    "linger": float,
-    "spare": [str],
-    "launcher": (str, None),
-    "processes": [IDENTITY],
-    "container": (CONTAINER, None),
-    "adopted": [ADOPTED],
-    "teardown": ({"argv": _argv, "timeout": float}, None),
-}
-
-KEEPER = {"keeper": IDENTITY, "step": (STEP, None), "findings": (FINDINGS, None)}
-
-RESOURCE_KINDS = {
-    "batch-job": {"scheduler": str, "site": str, "id": (str, None), "receipt": (str, None)},
-    "worker": {"name": str, "process": IDENTITY},
-    "secret-file": {"paths": [str], "within": str},
-    "directory": {
-        "prefix": str,
-        "exact": bool,
-        "only_empty": bool,
-        "move_kept_to": (str, None),
-    },
-    "epilogue": {"argv": _argv},
-}
+CauseKind = Literal[
+    "finished",
+    "exception",
+    "signal",
+    "request",
+    "timeout",
+    "fail-fast",
+    "runner-died",
+    "warden-died",
+    "leader-request",
+    "overlong",
+    "wall-time",
+    "leader-lost",
+    "superseded",
+]
+State = Literal["active", "cancelling", "gone", "unconfirmed"]
+EndedBy = Literal["itself", "notify", "kill", "removal", "cancel", "command"]
+Role = Literal["tool", "helper", "evaluator", "monitor", "submitter", "worker"]
+JobState = Literal["acknowledged", "withdrawn", "unacknowledged"]
 
 
-def _resource(value: Any) -> bool:
-    return (
-        conforms(value, {"kind": str})
-        and value["kind"] in RESOURCE_KINDS
-        and conforms(value, RESOURCE_KINDS[value["kind"]])
-    )
+# Reports.
 
 
-RESOURCE = {"resource": _resource}
-SEEN = {"steps": [{"id": int, "processes": [IDENTITY]}]}
-CANCEL_REQUEST = {"grace": (float, None)}
+class CauseRecord(TypedDict):
+    """A `Cause` as it is sent and stored."""
+
+    kind: CauseKind
+    detail: str
+    signal: int | None
 
 
-def allowance(step: Json, grace: float | None = None) -> float:
-    """The time that a step is entitled to: its grace period, and its teardown command's limit."""
-    teardown = step["teardown"]["timeout"] if step["teardown"] else 0
-    return float((step["grace"] if grace is None else grace) + teardown)
+class TimedCause(CauseRecord):
+    """A cause, and when it happened."""
+
+    at: float
 
 
-def new_step(number: int, name: str, program: str, role: str, settings: Settings) -> Json:
-    return {
-        "id": number,
-        "name": name,
-        "program": program,
-        "role": role,
-        "started": time.time(),
-        "directory": None,
-        "grace": settings.grace,
-        "signal": settings.signal,
-        "linger": settings.linger,
-        "spare": list(settings.spare),
-        "launcher": None,
-        "processes": [],
-        "container": None,
-        "adopted": [],
-        "teardown": None,
-    }
+class Event(TypedDict):
+    """One thing that was done to a resource."""
+
+    at: float
+    action: str
+
+
+class Outcome(TypedDict):
+    """How one resource ended, or why that could not be proved."""
+
+    kind: str
+    name: str
+    count: int
+    step: str | None
+    host: str
+    state: State
+    ended_by: EndedBy | None
+    detail: str | None
+    events: list[Event]
+
+
+class Spared(TypedDict):
+    """Something that was left running on purpose."""
+
+    kind: str
+    name: str
+    step: str | None
+    host: str
+    why: str
+
+
+class FindingsRecord(TypedDict):
+    """What the teardown of a step, a Toil job or a run found."""
+
+    resources: list[Outcome]
+    spared: list[Spared]
+    kept: list[str]
+
+
+class Acknowledgement(TypedDict):
+    """What became of one Toil job in a cancel."""
+
+    job: str
+    host: str | None
+    state: JobState
+
+
+class RunHeading(TypedDict):
+    """The fields by which a user knows a run, in the registry and in its report."""
+
+    id: str
+    name: str
+    host: str
+    started: float
+    job_store: str | None
+    leader: str | None
+
+
+class ReportedRun(RunHeading):
+    """The `run` field of a report."""
+
+    ended: float
+
+
+class ReportRecord(FindingsRecord):
+    """A whole report. docs/formats.md describes it for users."""
+
+    version: int
+    run: ReportedRun
+    cause: TimedCause
+    unconfirmed: list[Outcome]
+    acknowledgements: list[Acknowledgement]
+
+
+# The registry.
+
+
+class HostIdentity(TypedDict):
+    """The host, boot and pid namespace within which a pid and a start time mean something."""
+
+    host: str
+    boot: str
+    namespace: str
+
+
+class RunOwner(HostIdentity):
+    """Enough to tell whether a run's runner still lives."""
+
+    owner: StoredIdentity
+
+
+class RunInfo(RunHeading, RunOwner):
+    """What the runner knows of its run."""
+
+    grace: float
+    is_whole_process: bool
+    report: str | None
+
+
+class RunRecord(RunInfo):
+    """`run.json`. `settled` is when a teardown last ended with something still to do."""
+
+    warden: StoredIdentity
+    cause: TimedCause | None
+    settled: float | None
+
+
+class ContainerRecord(TypedDict):
+    """A container that we named and labelled before the runner started it.
+
+    `site` is the engine's endpoint fingerprint. `wrapped` says that PID 1 is Toil's shell.
+    """
+
+    engine: Argv
+    site: str
+    name: str | None
+    label: str
+    keep: bool
+    wrapped: bool
+
+
+class TimeSpan(TypedDict):
+    """In seconds since the epoch."""
+
+    since: float
+    until: float
+
+
+class AdoptedRecord(TypedDict):
+    """What one engine client of a tool is proved to have made.
+
+    `unjudged` is when the client may have made a container that the engine has not yet shown us.
+    """
+
+    engine: Argv
+    site: str
+    containers: list[str]
+    networks: list[str]
+    unjudged: TimeSpan | None
+
+
+class TeardownCommand(TypedDict):
+    """The `teardown` field of a step's hint."""
+
+    argv: Argv
+    timeout: float
+
+
+class _StepAdditions(TypedDict, total=False):
+    has_fixed_grace: bool
+
+
+class StepRecord(_StepAdditions):
+    """All that another process needs to end a step. The first of `processes` is its command."""
+
+    id: int
+    name: str
+    program: str
+    role: Role
+    started: float
+    directory: str | None
+    grace: float
+    signal: str | None
+    linger: float
+    spare: list[str]
+    launcher: str | None
+    processes: list[StoredIdentity]
+    container: ContainerRecord | None
+    adopted: list[AdoptedRecord]
+    teardown: TeardownCommand | None
+
+
+class KeeperEntry(TypedDict):
+    """`keeper-N.json`. It has `findings` once a teardown of its step has ended."""
+
+    keeper: StoredIdentity
+    step: StepRecord | None
+    findings: FindingsRecord | None
+
+
+class ResourceRecord(TypedDict):
+    """What the records of all registered resources have in common."""
+
+    kind: str
+
+
+class ResourceEntry(TypedDict):
+    """`resource-KEY.json`."""
+
+    resource: ResourceRecord
+
+
+class SampledStep(TypedDict):
+    """The processes that the runner last saw in one step."""
+
+    id: int
+    processes: list[StoredIdentity]
+
+
+class SampleEntry(TypedDict):
+    """`seen.json`."""
+
+    steps: list[SampledStep]
+
+
+class CancelRequest(TypedDict):
+    """`cancel.json`, which the warden reads when it gets SIGURG."""
+
+    grace: float | None

@@ -1,8 +1,10 @@
-"""The registry's copy on disk. docs/formats.md describes it.
+"""The registry's copy on disk, which every process reads. docs/formats.md describes it.
 
 live/RUN/run.json             written by the warden
 live/RUN/keeper-N.json        each keeper's step, written before that step starts
-live/RUN/resource-KEY.json    batch jobs, directories and the like
+live/RUN/resource-KEY.json    batch jobs, directories and the like, written by the warden
+live/RUN/seen.json            the runner's last sample of each step's processes
+live/RUN/cancel.json          written by `cwl-cleanup cancel`
 history/TIME-RUN.json         reports
 """
 
@@ -11,22 +13,38 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
-from functools import partial
-from operator import eq
-from typing import BinaryIO
+from collections.abc import Callable, Iterator, Mapping
+from typing import BinaryIO, TypeVar
 
 from . import records, report
-from .validation import Json, Malformed, parse_versioned
+from .records import (
+    KeeperEntry,
+    ReportRecord,
+    ResourceEntry,
+    ResourceRecord,
+    RunRecord,
+    SampleEntry,
+    StoredIdentity,
+)
+from .validation import Malformed, parse
+
+T = TypeVar("T")
 
 HISTORY_LENGTH = 1000
 _LARGEST_ENTRY = 4 << 20
 _LARGEST_REPORT = 64 << 20
+_PAGE = 4096
 
-Complain = Callable[[str], None]
+OnError = Callable[[str], None]
+"""Is told of each entry that could not be read or written, in a text for the user."""
+
+
+def ignore(problem: str) -> None:
+    """An `OnError` for a process that has nobody to tell."""
 
 
 def write_atomically(path: str, data: bytes) -> None:
+    """A reader sees the old file or the new one, whenever we are killed. Raises OSError."""
     draft = f"{path}.{os.getpid()}.draft"
     try:
         with open(draft, "wb") as file:
@@ -38,23 +56,25 @@ def write_atomically(path: str, data: bytes) -> None:
         raise
 
 
-def _encode(record: Json) -> bytes:
+def _encode(record: Mapping[str, object]) -> bytes:
     return json.dumps({**record, "version": records.VERSION}).encode()
 
 
-def _read(path: str, shape: object, version: int, limit: int, complain: Complain) -> Json | None:
+def _read(path: str, record_type: type[T], version: int, limit: int, on_error: OnError) -> T | None:
     try:
         if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
             raise Malformed("not a plain file")
         data = _contents(path, limit)
         try:
-            return parse_versioned(data, shape, version)
-        except Malformed:  # a keeper rewrites its entry in place, and we may have met that write
-            return parse_versioned(_contents(path, limit), shape, version)
+            return parse(data, record_type, version)
+        except Malformed:
+            # A keeper rewrites its entry in place. Our read may have overlapped that write, and
+            # returned the start of the new text with the end of the old one.
+            return parse(_contents(path, limit), record_type, version)
     except FileNotFoundError:
         pass
     except (OSError, Malformed) as error:
-        complain(f"{path}: {error}")
+        on_error(f"{path}: {error}")
     return None
 
 
@@ -76,64 +96,104 @@ def _names(directory: str) -> list[str]:
 
 
 class RunFolder:
-    """One run's entries. Failures go to `complain`: a run matters more than its bookkeeping.
+    """One run's entries. With no path, nothing is stored.
 
-    With no path, nothing is stored.
+    Only `open_lock` raises. Other failures go to `on_error`, because a run matters more than its
+    bookkeeping.
     """
 
-    def __init__(self, path: str | None, complain: Complain) -> None:
+    def __init__(self, path: str | None, on_error: OnError) -> None:
         self.path = path
-        self.complain = complain
-        self.unreadable: set[str] = set()
+        self.on_error = on_error
+        self._unreadable: set[str] = set()
         self._open: dict[str, BinaryIO] = {}
 
-    def write(self, name: str, record: Json) -> None:
+    def write(self, name: str, record: Mapping[str, object]) -> None:
+        """Create or replace the entry, in one step."""
         if self.path:
             with self._tolerating():
-                write_atomically(self._file(name), _encode(record))
+                write_atomically(self.file(name), _encode(record))
 
-    def rewrite(self, name: str, record: Json) -> None:
+    def rewrite(self, name: str, record: Mapping[str, object]) -> None:
         """`write` for the hot path: one system call, which a KILL cannot tear within a page."""
         data = _encode(record)
         with self._tolerating():
-            if name in self._open and max(len(data), self._open[name].tell()) <= 4096:
+            if name in self._open and max(len(data), self._open[name].tell()) <= _PAGE:
                 file = self._open[name]
                 padded = data.ljust(file.tell())
                 file.seek(0)
                 file.write(padded)
             elif self.path:
-                self.release(name)
-                write_atomically(self._file(name), data)
-                self._open[name] = open(self._file(name), "r+b", buffering=0)  # noqa: SIM115
+                self.close(name)
+                write_atomically(self.file(name), data)
+                self._open[name] = open(self.file(name), "r+b", buffering=0)  # noqa: SIM115
                 self._open[name].seek(0, os.SEEK_END)
 
-    def release(self, name: str) -> None:
+    def close(self, name: str) -> None:
+        """Close the file that `rewrite` holds open. The entry stays."""
         if name in self._open:
             self._open.pop(name).close()
 
-    def remove(self, name: str) -> None:
-        self.release(name)
-        if self.path:
-            with self._tolerating(), contextlib.suppress(FileNotFoundError):
-                os.unlink(self._file(name))
+    def remove(self, name: str) -> bool:
+        """Returns whether the entry is now absent."""
+        self.close(name)
+        with self._tolerating():
+            if self.path:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self.file(name))
+            return True
+        return False
 
-    def read(self, name: str, shape: object) -> Json | None:
+    def read(self, name: str, record_type: type[T]) -> T | None:
+        """None if the entry is absent or cannot be trusted. `not_understood` lists the latter."""
         if not self.path:
             return None
 
         def skip(problem: str) -> None:
-            self.unreadable.add(name)
-            self.complain(problem)
+            self._unreadable.add(name)
+            self.on_error(problem)
 
-        return _read(self._file(name), shape, records.VERSION, _LARGEST_ENTRY, skip)
+        self._unreadable.discard(name)
+        return _read(self.file(name), record_type, records.VERSION, _LARGEST_ENTRY, skip)
 
-    def read_all(self, prefix: str, shape: object) -> dict[str, Json]:
-        found = {name: self.read(name, shape) for name in self.names(prefix)}
-        return {name: record for name, record in found.items() if record}
+    def keepers(self) -> dict[str, KeeperEntry]:
+        """The keepers' entries, by entry name."""
+        found = {name: self.read(name, KeeperEntry) for name in self.names("keeper-")}
+        return {name: entry for name, entry in found.items() if entry}
 
-    def names(self, prefix: str) -> list[str]:
+    def resources(self) -> dict[str, ResourceRecord]:
+        """The registered resources, by key. Only the `kind` of each has been validated."""
+        found = {name: self.read(name, ResourceEntry) for name in self.names("resource-")}
+        return {name.removeprefix("resource-"): e["resource"] for name, e in found.items() if e}
+
+    def samples(self) -> dict[int, list[StoredIdentity]]:
+        """The processes that the runner last saw, by step id."""
+        entry = self.read("seen", SampleEntry)
+        return {step["id"]: step["processes"] for step in entry["steps"]} if entry else {}
+
+    def not_understood(self) -> list[str]:
+        """The entries that failed to be read, and those of a sort that only a later release has.
+
+        Any of them may stand for something that is still running.
+        """
+        return [
+            name
+            for name in self.names()
+            if name != "cancel"
+            and (
+                name in self._unreadable
+                or not (name in ("run", "seen") or name.startswith(("keeper-", "resource-")))
+            )
+        ]
+
+    def names(self, prefix: str = "") -> list[str]:
+        """The entries whose names start with the prefix."""
         files = _names(self.path) if self.path else []
         return [f[:-5] for f in files if f.startswith(prefix) and f.endswith(".json")]
+
+    def file(self, name: str) -> str:
+        """The entry's path."""
+        return os.path.join(self.path or "", name + ".json")
 
     def open_lock(self) -> int:
         """The file that the warden and its keepers hold a lock on for as long as they live."""
@@ -141,12 +201,14 @@ class RunFolder:
         return os.open(os.path.join(self.path, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
 
     def close_lock(self, lock: int) -> None:
-        was_destroyed = not self.names("")
+        """Close what `open_lock` returned."""
+        was_destroyed = not self.names()
         os.close(lock)
         if was_destroyed:
-            self.destroy()  # Windows could not remove the lock while it was open
+            self.destroy()  # Windows could not remove the lock while it was open.
 
     def destroy(self) -> None:
+        """Remove the folder. `run.json` goes first, so that nobody finds half a run."""
         if self.path:
             for name in sorted(_names(self.path), key=lambda name: name != "run.json"):
                 with contextlib.suppress(OSError):
@@ -154,34 +216,39 @@ class RunFolder:
             with contextlib.suppress(OSError):
                 os.rmdir(self.path)
 
-    def _file(self, name: str) -> str:
-        return os.path.join(self.path or "", name + ".json")
-
     @contextlib.contextmanager
     def _tolerating(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            self.complain(f"{self.path}: {error.strerror}")
+            self.on_error(f"{self.path}: {error.strerror}")
 
 
 class Registry:
-    def __init__(self, root: str, complain: Complain) -> None:
+    """One user's runs and reports on one node. `system.registry_access` opens it safely."""
+
+    def __init__(self, root: str, on_error: OnError) -> None:
         self.root = root
-        self.complain = complain
+        self.on_error = on_error
         self.live = os.path.join(root, "live")
         self.history = os.path.join(root, "history")
 
     def folder(self, run_id: str) -> RunFolder:
-        return RunFolder(os.path.join(self.live, run_id), self.complain)
+        """The run's folder, whether or not it exists."""
+        return RunFolder(os.path.join(self.live, run_id), self.on_error)
 
-    def runs(self) -> Iterator[tuple[Json, RunFolder]]:
+    def runs(self) -> Iterator[tuple[RunRecord, RunFolder]]:
+        """Every run that is live, or dead with something still to do."""
         for run_id in _names(self.live):
             folder = self.folder(run_id)
-            if run := folder.read("run", {**records.RUN, "id": partial(eq, run_id)}):
+            run = folder.read("run", RunRecord)
+            if run and run["id"] == run_id:
                 yield run, folder
+            elif run:  # An id goes into paths, so it must be the folder's own name.
+                self.on_error(f"{folder.file('run')}: it is the entry of another run")
 
-    def archive(self, data: Json) -> None:
+    def archive(self, data: ReportRecord) -> None:
+        """Add the report to the history, and drop the oldest."""
         name = f"{data['run']['ended']:017.6f}-{data['run']['id']}.json"
         try:
             write_atomically(os.path.join(self.history, name), json.dumps(data).encode())
@@ -189,13 +256,13 @@ class Registry:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(os.path.join(self.history, old))
         except OSError as error:
-            self.complain(f"{self.history}: {error.strerror}")
+            self.on_error(f"{self.history}: {error.strerror}")
 
-    def reports(self, run_id: str = "") -> Iterator[Json]:
+    def reports(self, run_id: str = "") -> Iterator[ReportRecord]:
         """Newest first; of one run, if it is named."""
         for name in reversed(_names(self.history)):
             if name.endswith(f"{run_id}.json"):
                 path = os.path.join(self.history, name)
-                data = _read(path, report.REPORT, report.VERSION, _LARGEST_REPORT, self.complain)
+                data = _read(path, ReportRecord, report.VERSION, _LARGEST_REPORT, self.on_error)
                 if data:
                     yield data

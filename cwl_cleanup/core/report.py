@@ -1,38 +1,29 @@
-"""What ended, how, and what could not be proved gone."""
+"""What ended, how, and what could not be proved gone.
+
+The warden or `reap` assembles a report. The runner and the commands read it.
+"""
 
 from __future__ import annotations
 
 import copy
 import time
 from collections import Counter
+from collections.abc import Sequence
 
+from . import verdict
 from .cause import Cause
-from .states import UNCONFIRMED
+from .records import (
+    Acknowledgement,
+    FindingsRecord,
+    Outcome,
+    ReportRecord,
+    RunHeading,
+    Spared,
+    TimedCause,
+)
 from .text import counted, listed, printable
-from .validation import Json
 
 VERSION = 1
-
-CAUSE = {"kind": str, "detail": str, "signal": (int, None)}
-OUTCOME = {
-    "kind": str,
-    "name": str,
-    "count": int,
-    "step": (str, None),
-    "host": str,
-    "state": str,
-    "ended_by": (str, None),
-    "detail": (str, None),
-    "events": [{"at": float, "action": str}],
-}
-SPARED = {"kind": str, "name": str, "step": (str, None), "host": str, "why": str}
-FINDINGS = {"resources": [OUTCOME], "spared": [SPARED], "kept": [str]}
-REPORT = {
-    "run": {"id": str, "name": str, "host": str, "started": float, "ended": float},
-    "cause": {**CAUSE, "at": float},
-    "acknowledgements": [{"job": str, "host": (str, None), "state": str}],
-    **FINDINGS,
-}
 
 _MOST_CONFIRMED = 20_000
 
@@ -41,49 +32,59 @@ class Findings:
     """The parts of a report, as they come in from steps, nodes and sweeps."""
 
     def __init__(self) -> None:
-        self.resources: list[Json] = []
-        self.spared: list[Json] = []
+        self.resources: list[Outcome] = []
+        self.spared: list[Spared] = []
         self.kept: list[str] = []
 
-    def add(self, other: Json) -> None:
-        # A service's scope may live for months: its oldest news is not worth unbounded memory.
+    def add(self, other: FindingsRecord) -> None:
+        """Take in more findings. Old ones may be dropped, but never one that is unconfirmed."""
+        # A service's scope may live for months, and must not grow without bound.
         if len(self.resources) + len(self.spared) > 2 * _MOST_CONFIRMED:
             old, new = self.resources[:-_MOST_CONFIRMED], self.resources[-_MOST_CONFIRMED:]
-            self.resources = unconfirmed(old) + new
+            self.resources = verdict.unproved(old) + new
             del self.spared[: -_MOST_CONFIRMED // 2]
         self.resources += other["resources"]
         self.spared += other["spared"]
         self.kept += other["kept"]
 
-    def to_json(self) -> Json:
+    def to_record(self) -> FindingsRecord:
+        """The form that is sent and stored. It shares this object's lists."""
         return {"resources": self.resources, "spared": self.spared, "kept": self.kept}
 
 
-def unconfirmed(outcomes: list[Json]) -> list[Json]:
-    return [outcome for outcome in outcomes if outcome["state"] == UNCONFIRMED]
-
-
-def unconfirmed_outcome(kind: str, name: str, host: str, why: str) -> Json:
-    """For something that we could not even try to end."""
-    outcome = {"kind": kind, "name": name, "count": 1, "step": None, "host": host, "detail": why}
-    return {**outcome, "state": UNCONFIRMED, "ended_by": None, "events": []}
-
-
 def assemble(
-    run: Json, cause: Cause, at: float, findings: Findings, acknowledgements: list[Json]
-) -> Json:
-    about = {field: run[field] for field in ("id", "name", "host", "started", "job_store")}
-    return {
+    run: RunHeading,
+    cause: TimedCause,
+    findings: Findings,
+    acknowledgements: Sequence[Acknowledgement] = (),
+) -> ReportRecord:
+    """The report of a run that ends now."""
+    report: ReportRecord = {
         "version": VERSION,
-        "run": {**about, "leader": run["leader"], "ended": time.time()},
-        "cause": {**cause._asdict(), "at": at},
-        **findings.to_json(),
-        "unconfirmed": unconfirmed(findings.resources),
-        "acknowledgements": acknowledgements,
+        "run": {**heading(run), "ended": time.time()},
+        "cause": cause,
+        **findings.to_record(),
+        "unconfirmed": [],
+        "acknowledgements": list(acknowledgements),
+    }
+    report["unconfirmed"] = verdict.unconfirmed(report)
+    return report
+
+
+def heading(run: RunHeading) -> RunHeading:
+    """A copy without the other fields of whichever larger record this is."""
+    return {
+        "id": run["id"],
+        "name": run["name"],
+        "host": run["host"],
+        "started": run["started"],
+        "job_store": run["job_store"],
+        "leader": run["leader"],
     }
 
 
-def describe(outcome: Json) -> str:
+def describe(outcome: Outcome) -> str:
+    """One resource, its place and its problem, safe to print."""
     step = f" of step {outcome['step']}" if outcome["step"] else ""
     detail = f": {outcome['detail']}" if outcome["detail"] else ""
     return printable(f"{outcome['kind']} {outcome['name']}{step} on {outcome['host']}{detail}")
@@ -92,38 +93,38 @@ def describe(outcome: Json) -> str:
 class Report:
     """The account of one run. docs/formats.md describes the dicts in it."""
 
-    def __init__(self, data: Json) -> None:
+    def __init__(self, data: ReportRecord) -> None:
         self._data = data
 
     @property
     def cause(self) -> Cause:
         """Why the run ended: `.kind`, `.detail` and `.signal`."""
-        return Cause(*(self._data["cause"][field] for field in Cause._fields))
+        return Cause.from_record(self._data["cause"])
 
     @property
-    def resources(self) -> list[Json]:
+    def resources(self) -> list[Outcome]:
         """Everything that had to be ended, with what was sent to it and when."""
         return list(self._data["resources"])
 
     @property
-    def unconfirmed(self) -> list[Json]:
+    def unconfirmed(self) -> list[Outcome]:
         """The resources that could not be proved gone."""
-        return unconfirmed(self._data["resources"])
+        return verdict.unconfirmed(self._data)
 
     @property
-    def spared(self) -> list[Json]:
+    def spared(self) -> list[Spared]:
         """What was left running on purpose."""
         return list(self._data["spared"])
 
-    def to_json(self) -> Json:
+    def to_json(self) -> ReportRecord:
+        """A copy of the whole report, ready for `json.dumps`."""
         return copy.deepcopy(self._data)
 
     def __str__(self) -> str:
         """One line on what was ended, and one for each thing that the user should know about."""
         ended: Counter[str] = Counter()
-        for outcome in self.resources:
-            if outcome["state"] != UNCONFIRMED:
-                ended[outcome["kind"].replace("-", " ")] += outcome["count"]
+        for outcome in filter(verdict.is_gone, self.resources):
+            ended[outcome["kind"].replace("-", " ")] += outcome["count"]
         took = self._data["run"]["ended"] - self._data["cause"]["at"]
         parts = ", ".join(counted(number, kind) for kind, number in ended.items() if number)
         line = f"cleared {parts} in {took:.2f} s" if parts else "there was nothing to end"
@@ -138,9 +139,9 @@ class Report:
             line += f"; spared {listed(spared['name'] for spared in self.spared)}"
         if self._data["kept"]:
             line += f"; kept the unfinished outputs in {listed(self._data['kept'], 3)}"
-        if not self.unconfirmed:
-            return line + ("; nothing else is left" if self.spared else "; nothing is left running")
-        return "\n".join([line, *(f"UNCONFIRMED: {describe(o)}" for o in self.unconfirmed)])
+        if doubts := self.unconfirmed:
+            return "\n".join([line, *(f"UNCONFIRMED: {describe(doubt)}" for doubt in doubts)])
+        return line + ("; nothing else is left" if self.spared else "; nothing is left running")
 
     def __repr__(self) -> str:
         return f"<Report {self.cause.kind}: {len(self.unconfirmed)} unconfirmed>"

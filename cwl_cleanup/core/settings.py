@@ -1,13 +1,15 @@
-"""Each setting has one name, spelled as a flag, a variable, an argument or a hint field."""
+"""Each setting has one name, spelled as a flag, a variable, an argument or a hint field.
 
-from __future__ import annotations
+Settings are read in the runner's process and in the commands. `KINDS` and `HELP` are read from the
+annotations of `Settings`, so this module cannot use `from __future__ import annotations`.
+"""
 
 import os
 import re
 import signal
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import CleanupError
 
@@ -26,20 +28,7 @@ _SECONDS_IN = {
 }
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _LONGEST = 10 * 365 * 86400
-_NO_NOTICE = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT", "SIGCHLD")
-
-
-class Settings(NamedTuple):
-    grace: float = 10.0
-    signal: str = "SIGTERM"
-    linger: float = 2.0
-    spare: tuple[str, ...] = SHARED_DAEMONS
-    fail_fast: bool = False
-    timeout: float | None = None
-    name: str | None = None
-    lease: float | None = 300.0
-    host_teardown: bool = False
-    report: str | None = None
+_CANNOT_NOTIFY = ("SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT", "SIGCHLD")
 
 
 def _word(value: object) -> str:
@@ -74,7 +63,7 @@ def _signal(value: object) -> str:
         name = signal.Signals(int(text)).name
     else:
         name = signal.Signals["SIG" + text.removeprefix("SIG")].name
-    if name in _NO_NOTICE:
+    if name in _CANNOT_NOTIFY:
         raise ValueError
     return name
 
@@ -87,9 +76,13 @@ def _switch(value: object) -> bool:
     raise ValueError
 
 
-def _patterns(value: Any) -> tuple[str, ...]:
+def _names(value: Any) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else list(value)
-    names = [name for item in items if (name := item.strip())]
+    return tuple(name for item in items if (name := item.strip()))
+
+
+def _spare_list(value: object) -> tuple[str, ...]:
+    names = _names(value)
     if "none" in names:
         return tuple(name for name in names if name != "none")
     return (*SHARED_DAEMONS, *names)
@@ -113,37 +106,73 @@ def _new_file(value: Any) -> str:
 
 
 class Kind(NamedTuple):
+    """How to read one sort of value, and how to tell the user what it takes."""
+
     parse: Callable[[Any], Any]
     takes: str
+    placeholder: str | None
+    """Its name in `--help`. A switch has none."""
 
 
-DURATION = Kind(_duration, "a time that is not negative, such as 30, 30s or 2m")
-_DURATION_OR_OFF = Kind(_duration_or_off, "a time such as 30s, 2m or 1h30m, or off")
-SWITCH = Kind(_switch, "1, true, yes or on; or 0, false, no or off")
+DURATION = Kind(_duration, "a time that is not negative, such as 30, 30s or 2m", "TIME")
+SWITCH = Kind(_switch, "1, true, yes or on; or 0, false, no or off", None)
+NAMES = Kind(_names, "process names or patterns, separated by commas", "NAMES")
+_SPARE_LIST = NAMES._replace(parse=_spare_list)
+_TIME_OR_OFF = Kind(_duration_or_off, "a time such as 30s, 2m or 1h30m, or off", "TIME")
+_SIGNAL = Kind(_signal, "a signal that ends a process, such as TERM, SIGINT or 15", "SIGNAL")
+_NAME = Kind(_name, "a text that is not empty", "NAME")
+_FILE = Kind(_new_file, "the path of a plain file, in a directory that can be written", "FILE")
 
-KINDS = {
-    "grace": DURATION,
-    "signal": Kind(_signal, "a signal that ends a process, such as TERM, SIGINT or 15"),
-    "linger": DURATION,
-    "spare": Kind(_patterns, "process names or patterns, separated by commas"),
-    "fail_fast": SWITCH,
-    "timeout": _DURATION_OR_OFF,
-    "name": Kind(_name, "a text that is not empty"),
-    "lease": _DURATION_OR_OFF,
-    "host_teardown": SWITCH,
-    "report": Kind(_new_file, "the path of a plain file, in a directory that can be written"),
-}
+
+class Settings(NamedTuple):
+    """The one table of settings: each has its type, its `Kind`, its help text and its default."""
+
+    grace: Annotated[float, DURATION, "from the notify signal to KILL (default: 10s)"] = 10.0
+    signal: Annotated[str, _SIGNAL, "the notify signal (default: TERM)"] = "SIGTERM"
+    linger: Annotated[
+        float, DURATION, "how long a finished step's leftovers may take to end (default: 2s)"
+    ] = 2.0
+    spare: Annotated[
+        tuple[str, ...],
+        _SPARE_LIST,
+        "more shared daemons to leave running; `none` drops the default ones",
+    ] = SHARED_DAEMONS
+    fail_fast: Annotated[
+        bool, SWITCH, "the first failed step cancels its siblings and drops the queue"
+    ] = False
+    timeout: Annotated[
+        float | None, _TIME_OR_OFF, "cancel the whole run after this long, and exit 124"
+    ] = None
+    name: Annotated[
+        str | None, _NAME, "the run's name, for ps and cancel (default: the workflow's)"
+    ] = None
+    lease: Annotated[
+        float | None,
+        _TIME_OR_OFF,
+        "Toil workers end their work after this long with no leader (default: 5m)",
+    ] = 300.0
+    host_teardown: Annotated[
+        bool, SWITCH, "let a containerised step's hint run its teardown command on the host"
+    ] = False
+    report: Annotated[str | None, _FILE, "write the report there, as JSON"] = None
+
+
+KINDS: dict[str, Kind] = {name: get_args(a)[1] for name, a in Settings.__annotations__.items()}
+HELP: dict[str, str] = {name: get_args(a)[2] for name, a in Settings.__annotations__.items()}
 
 
 def variable(name: str) -> str:
+    """The setting's environment variable."""
     return f"CWL_CLEANUP_{name.upper()}"
 
 
 def flag(name: str) -> str:
+    """The setting's option of `cwl-cleanup run`."""
     return "--" + name.replace("_", "-")
 
 
 def parse(kind: Kind, value: object, spelled: str) -> Any:
+    """The value that the user meant. Raises CleanupError, which calls the setting `spelled`."""
     try:
         return kind.parse(value)
     except (ValueError, KeyError, TypeError, AttributeError, OSError):
@@ -155,7 +184,7 @@ def resolve(
     environ: Mapping[str, str] = os.environ,
     spell: Callable[[str], str] = str,
 ) -> Settings:
-    """What is given wins over its variable, which wins over the default."""
+    """What is given wins over its variable, which wins over the default. Raises CleanupError."""
     for name in given.keys() - KINDS.keys():
         raise CleanupError(f"there is no setting {name!r}; the settings are {', '.join(KINDS)}")
     values = {}
@@ -168,5 +197,6 @@ def resolve(
 
 
 def unknown_variables(environ: Mapping[str, str] = os.environ) -> list[str]:
+    """The variables that look like settings and are none, which are probably misspelt."""
     known = {variable(name) for name in (*KINDS, "dir")}
     return sorted(key for key in environ if key.startswith("CWL_CLEANUP_") and key not in known)

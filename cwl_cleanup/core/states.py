@@ -1,15 +1,16 @@
-"""The one state machine: active, then cancelling, then gone or unconfirmed."""
+"""The one state machine: active, then cancelling, then gone or unconfirmed.
+
+It runs in whichever process ends a resource: a keeper, the warden or `reap`.
+"""
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .loop import Deadline, Loop
-from .validation import Json
-
-ACTIVE, CANCELLING, GONE, UNCONFIRMED = "active", "cancelling", "gone", "unconfirmed"
+from .records import EndedBy, Event, Outcome, State
 
 
 class Grace:
@@ -20,6 +21,7 @@ class Grace:
         self._ends = clock() + seconds
 
     def shorten(self, seconds: float) -> None:
+        """End no later than that many seconds from now."""
         self._ends = min(self._ends, self._clock() + seconds)
 
     def __call__(self) -> float:
@@ -27,21 +29,27 @@ class Grace:
 
 
 class Resource(ABC):
-    """Something that a run started, and that must be gone when the run is."""
+    """Something that a run started, and that must be gone when the run is.
+
+    Its methods run on an event loop, so they must not block, and must return by their deadline.
+    They may raise: `end` turns that into "unconfirmed".
+    """
 
     confirm_within = 5.0
     """How long the proof may take after `terminate`."""
-    last_resort = "kill"
+    last_resort: EndedBy = "kill"
     """The report's word for `terminate`."""
 
-    def __init__(self, kind: str, name: str) -> None:
+    def __init__(self, kind: str, name: str, keys: Collection[str] = ()) -> None:
+        """`keys` name the registered records that this resource stands for."""
         self.kind = kind
         self.name = name
+        self.keys = keys
         self.count = 1
-        self.state = ACTIVE
-        self.ended_by: str | None = None
+        self.state: State = "active"
+        self.ended_by: EndedBy | None = None
         self.detail: str | None = None
-        self.events: list[Json] = []
+        self.events: list[Event] = []
 
     async def notify(self, grace: Deadline) -> bool:
         """Ask it to end. False means that waiting out the grace period would be pointless."""
@@ -55,23 +63,38 @@ class Resource(ABC):
     async def wait_gone(self, deadline: Deadline) -> bool:
         """True only on proof. With a deadline that has passed, this looks once."""
 
+    def remaining(self) -> Collection[str]:
+        """Those of `keys` that must stay registered, because they are not proved gone."""
+        return () if self.state == "gone" else self.keys
+
     def note(self, action: str) -> None:
+        """Add an event to the report's timeline."""
         self.events.append({"at": time.time(), "action": action})
 
-    def outcome(self, host: str, step: str | None = None) -> Json:
-        fields = ("kind", "name", "count", "state", "ended_by", "detail", "events")
-        return {**{field: getattr(self, field) for field in fields}, "step": step, "host": host}
+    def outcome(self, host: str, step: str | None = None) -> Outcome:
+        """Its entry in the report."""
+        return {
+            "kind": self.kind,
+            "name": self.name,
+            "count": self.count,
+            "state": self.state,
+            "ended_by": self.ended_by,
+            "detail": self.detail,
+            "events": self.events,
+            "step": step,
+            "host": host,
+        }
 
 
 async def end(resource: Resource, loop: Loop, grace: Deadline) -> None:
     """Notify, wait, terminate, confirm. A failure is recorded, never raised, so the rest go on."""
-    resource.state = CANCELLING
+    resource.state = "cancelling"
     resource.ended_by = await _ask(resource, loop, grace) or await _force(resource, loop)
-    resource.state = GONE if resource.ended_by else UNCONFIRMED
+    resource.state = "gone" if resource.ended_by else "unconfirmed"
     resource.note(resource.state)
 
 
-async def _ask(resource: Resource, loop: Loop, grace: Deadline) -> str | None:
+async def _ask(resource: Resource, loop: Loop, grace: Deadline) -> EndedBy | None:
     try:
         if await resource.wait_gone(loop.after(0)):
             return "itself"
@@ -82,7 +105,7 @@ async def _ask(resource: Resource, loop: Loop, grace: Deadline) -> str | None:
     return None
 
 
-async def _force(resource: Resource, loop: Loop) -> str | None:
+async def _force(resource: Resource, loop: Loop) -> EndedBy | None:
     deadline = loop.after(resource.confirm_within)
     try:
         await resource.terminate(deadline)

@@ -1,4 +1,4 @@
-"""Phrases for messages."""
+"""Phrases for messages, in any process."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,6 +10,7 @@ def printable(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Such as "1 process" or "2 directories"."""
     if number == 1:
         return f"1 {noun}"
     if noun.endswith("y"):
@@ -18,6 +19,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
+    """Such as "sh, sleep x3, and 2 more". The result is safe to print."""
     counts = Counter(names)
     shown = [name if n == 1 else f"{name} x{n}" for name, n in list(counts.items())[:most]]
     if len(counts) > most:

@@ -1,66 +1,85 @@
-"""Checks on JSON that comes from a file or from another process.
+"""Checks JSON from the disk or a job store against its `TypedDict`, in whichever process reads it.
 
-A shape is a type, `None`, a tuple of alternatives, a one-item list (a list of that shape), a dict
-(an object with at least those fields), or a predicate.
+A later release may add fields and values without changing a format's version. So unknown fields
+are ignored, and a `Literal` accepts any value of its type.
 """
 
+import functools
 import json
-from typing import Any
+import types
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, is_typeddict
 
-Json = dict[str, Any]
+T = TypeVar("T")
+
+_Check = Callable[[Any], str | None]
+"""Returns None for a good value, and otherwise the path to the fault and what it is."""
+
+_WRONG = " has the wrong type"
 
 
 class Malformed(ValueError):
     """The data is not what its format promises, and must not be acted on."""
 
 
-def parse(data: bytes, shape: object) -> Json:
+def parse(data: bytes, record_type: type[T], version: int) -> T:
+    """The record in this JSON text, if it has that format version. Raises Malformed."""
     try:
         value = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise Malformed(f"not whole JSON ({error})") from None
-    if not isinstance(value, dict):
-        raise Malformed("not a JSON object")
-    check(value, shape)
-    return value
-
-
-def parse_versioned(data: bytes, shape: object, version: int) -> Json:
-    value = parse(data, {"version": int})
+    if not isinstance(value, dict) or type(value.get("version")) is not int:
+        raise Malformed("not a JSON object with a version")
     if value["version"] != version:
         raise Malformed(f"format version {value['version']}; this release reads version {version}")
-    check(value, shape)
-    return value
+    return validate(value, record_type)
 
 
-def conforms(value: object, shape: object) -> bool:
-    if shape is float:
-        return type(value) in (int, float) and -1e15 < value < 1e15  # type: ignore[operator]
-    if isinstance(shape, type):
-        return type(value) is shape
-    if shape is None:
-        return value is None
-    if isinstance(shape, tuple):
-        return any(conforms(value, alternative) for alternative in shape)
-    if isinstance(shape, list):
-        return isinstance(value, list) and all(conforms(item, shape[0]) for item in value)
-    if isinstance(shape, dict):
-        return isinstance(value, dict) and all(
-            field in value and conforms(value[field], inner) for field, inner in shape.items()
+def validate(value: object, record_type: type[T]) -> T:
+    """The same value, if it fits the type. Otherwise raises Malformed, which names the field."""
+    if fault := _check_for(cast(Any, record_type))(value):
+        raise Malformed(f"field {fault.lstrip('. ')}")
+    return cast(T, value)
+
+
+@functools.cache
+def _check_for(annotation: Any) -> _Check:
+    """Reading annotations is slow, and `ps` may check thousands of records, so it is done once."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if is_typeddict(annotation):
+        return _check_fields(annotation)
+    if origin is Literal:
+        return lambda value: None if type(value) is type(arguments[0]) else _WRONG
+    if origin is Annotated:
+        check, is_allowed = _check_for(arguments[0]), arguments[1]
+        return lambda value: check(value) or (None if is_allowed(value) else _WRONG)
+    if origin in (Union, types.UnionType):
+        checks = [_check_for(argument) for argument in arguments]
+        return lambda value: checks[0](value) if all(check(value) for check in checks) else None
+    if origin is not None:  # JSON has only one kind of sequence.
+        check = _check_for(arguments[0])
+        return lambda value: (
+            next(filter(None, map(check, value)), None) if type(value) is list else _WRONG
         )
-    return callable(shape) and bool(shape(value))
+    if annotation is float:  # The bounds refuse NaN and infinity, which no deadline survives.
+        return lambda value: None if type(value) in (int, float) and abs(value) < 1e15 else _WRONG
+    return lambda value: None if type(value) is annotation else _WRONG
 
 
-def check(value: object, shape: object, where: str = "") -> None:
-    """Raises Malformed, with the field that is at fault."""
-    if conforms(value, shape):
-        return
-    if isinstance(shape, dict) and isinstance(value, dict):
-        for field, inner in shape.items():
-            if field not in value:
-                raise Malformed(f"field {where}{field} is missing")
-            check(value[field], inner, f"{where}{field}.")
-    elif isinstance(shape, list) and isinstance(value, list):
-        for item in value:
-            check(item, shape[0], where)
-    raise Malformed(f"field {where.rstrip('.')} has the wrong type")
+def _check_fields(record_type: Any) -> _Check:
+    fields = typing.get_type_hints(record_type, include_extras=True)
+    checks = {name: _check_for(annotation) for name, annotation in fields.items()}
+
+    def check_fields(value: Any) -> str | None:
+        if type(value) is not dict:
+            return _WRONG
+        for name, check in checks.items():
+            if name in value:
+                if fault := check(value[name]):
+                    return f".{name}{fault}"
+            elif name in record_type.__required_keys__:
+                return f".{name} is missing"
+        return None
+
+    return check_fields

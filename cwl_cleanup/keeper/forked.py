@@ -1,4 +1,4 @@
-"""A keeper as a process of its own, forked from the warden."""
+"""A keeper as a process of its own. `fork` runs in the warden, and the rest in the new process."""
 
 from __future__ import annotations
 
@@ -9,31 +9,35 @@ import signal
 import socket
 import traceback
 from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from ..core.cause import WARDEN_DIED
 from ..core.loop import Deadline
+from ..core.messages import (
+    Called,
+    EngineCall,
+    KeeperToWarden,
+    ProcessAttributes,
+    WardenToKeeper,
+    Warn,
+    unhandled,
+)
 from ..core.registry import RunFolder
-from ..core.validation import Json
 from ..system import system
-from ..system.channel import Channel
-from ..system.interface import Process
-from ..system.reactor import Reactor, Result
+from ..system.channel import Channel, encode
+from ..system.interface import Result
+from ..system.reactor import Reactor
+from .config import KeeperConfig
 from .keeper import Keeper
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12
 
 
-class Birthright(NamedTuple):
-    folder: str | None
-    owner: Process | None
-    cancel_signals: list[str]
-    open_files: list[int]
-    """The registry's lock, and descriptors that steps are to inherit."""
-
-
-def fork(birthright: Birthright, number: int, heritage: Json) -> tuple[int, Channel]:
+def fork(
+    config: KeeperConfig, number: int, attributes: ProcessAttributes
+) -> tuple[int, socket.socket]:
+    """A new keeper's pid, and the warden's end of its socket. Raises OSError."""
     # Refuse the step rather than take the descriptors that ending the others will need.
     with contextlib.ExitStack() as reserve:
         for _ in range(_DESCRIPTORS_IN_RESERVE):
@@ -47,25 +51,30 @@ def fork(birthright: Birthright, number: int, heritage: Json) -> tuple[int, Chan
             ours.close()
             raise
         if pid == 0:
-            _live(birthright, number, heritage, theirs)
-    return pid, Channel(ours)
+            _main(config, number, attributes, theirs)
+    return pid, ours
 
 
-def _live(birthright: Birthright, number: int, heritage: Json, sock: socket.socket) -> NoReturn:
-    channel = Channel(sock)
+def _main(
+    config: KeeperConfig, number: int, attributes: ProcessAttributes, sock: socket.socket
+) -> NoReturn:
     try:
-        gc.freeze()  # the warden's objects must never be collected: their descriptors get reused
-        edges = sorted({2, sock.fileno(), *birthright.open_files})
+        # Collecting one of the warden's objects would close a descriptor that we have reused.
+        gc.freeze()
+        edges = sorted({2, sock.fileno(), *config.open_files})
         for low, high in zip(edges, [*edges[1:], _highest_descriptor() + 1], strict=True):
             os.closerange(low + 1, high)
         reactor = Reactor()
-        keeper = _ForkedKeeper(reactor, birthright, number, channel)
+        keeper = _ForkedKeeper(reactor, config, number, sock)
         system.become("keeper", reactor, keeper.on_signal)
-        system.inherit(heritage)
+        system.adopt_attributes(attributes)
         reactor.run(keeper.serve())
     except BaseException:
+        # The warden reads end-of-file next, and ends the step itself.
         with contextlib.suppress(Exception):
-            channel.send({"type": "warning", "text": f"a keeper failed:\n{traceback.format_exc()}"})
+            sock.send(
+                encode(Warn(type="warning", text=f"a keeper failed:\n{traceback.format_exc()}"))
+            )
         os._exit(1)
     os._exit(0)
 
@@ -75,71 +84,81 @@ def _highest_descriptor() -> int:
 
 
 class _ForkedKeeper(Keeper):
-    def __init__(
-        self, reactor: Reactor, birthright: Birthright, number: int, channel: Channel
-    ) -> None:
-        def complain(text: str) -> None:
-            channel.send({"type": "unrecorded", "text": text})
+    """Adds what needs a process: a socket to the warden, signals, and the terminal."""
 
-        super().__init__(reactor, RunFolder(birthright.folder, complain), number, channel.send)
+    def __init__(
+        self, reactor: Reactor, config: KeeperConfig, number: int, sock: socket.socket
+    ) -> None:
+        self._channel: Channel[WardenToKeeper, KeeperToWarden] = Channel(
+            reactor, sock, self._on_message, lambda: self._stop(str(WARDEN_DIED))
+        )
+        folder = RunFolder(config.folder, self._on_registry_error)
+        super().__init__(reactor, folder, number, self._channel.send)
         self.share = self._ask_warden
-        self._channel = channel
-        self._cancel_signals = birthright.cancel_signals
-        self._terminal = Terminal(reactor, birthright.owner, self.main_process)
-        self._alone = False
+        self._cancel_signals = config.cancel_signals
+        self._terminal = Terminal(reactor, config.runner, self._main_process)
         self._signalled: str | None = None
-        self._answers: dict[int, Json] = {}
+        self._answers: dict[int, Called] = {}
         self._questions = 0
-        reactor.watch(channel.socket.fileno(), self._listen)
 
     async def serve(self) -> None:
-        await self._reactor.until(lambda: self.step is None and (self._alone or self.retired))
+        """Returns when there is no step, and there will be no other."""
+        channel = self._channel
+        await self._reactor.until(
+            lambda: self.step is None and (self.retired or not channel.is_open)
+        )
+        await self._reactor.until(lambda: channel.is_flushed)
         self.close()
 
-    def _listen(self) -> None:
-        messages = self._channel.receive()
-        if messages is None:
-            self._alone = True
-            self._reactor.forget(self._channel.socket.fileno())
-            self.stop(str(WARDEN_DIED))
-        for message in messages or ():
-            if message["type"] == "job-control":
-                # A cancel wakes the runner, which looks like `fg`. Passed on, that CONT could beat
-                # the notice to a stopped tool. And Ctrl-Z would use up the tool's grace period.
-                if not self._stopped:
-                    self._terminal.follow_runner(message["name"])
-            elif message["type"] == "wants-terminal":
-                self._terminal.offer(message["name"])
-            elif message["type"] == "called":
-                self._answers[message["id"]] = message
-            elif message["type"] == "start":
-                self.handle(message, self._channel.take_stdio(message))
-                if self._signalled:
-                    self.stop(self._signalled)
-            else:
-                self.handle(message, [])
-
     def on_signal(self, name: str) -> None:
+        """A signal that would cancel the run does so here too: schedulers signal every process."""
         if name in self._cancel_signals:
             self._signalled = f"received {name}"
             self._send({"type": "signalled", "name": name})
-            self.stop(self._signalled)
+            self._stop(self._signalled)
         elif name == "SIGTSTP":
             self._terminal.suspend_runner()
 
-    def before_spawn(self, heritage: Json) -> Callable[[], object]:
-        before = signal.pthread_sigmask(signal.SIG_SETMASK, heritage["blocked"])
+    def _on_message(self, message: WardenToKeeper) -> None:
+        match message["type"]:
+            case "start":
+                self.start(message, self._channel.take_stdio(message))
+                if self._signalled:  # The warden sent this start before it heard of our signal.
+                    self._stop(self._signalled)
+            case "stop" | "signal" | "wants-terminal":
+                self.obey(message)
+            case "job-control":
+                # A cancel sends CONT to the runner, which looks like `fg`. Passed on, that CONT
+                # could resume a stopped tool before its notify signal, and let it finish. And
+                # Ctrl-Z would use up the tool's grace period.
+                if not self._stopped:
+                    self._terminal.follow_runner(message["name"])
+            case "called":
+                self._answers[message["id"]] = message
+            case _:
+                unhandled(message)
+
+    def _on_registry_error(self, text: str) -> None:
+        self._send({"type": "unrecorded", "text": text})
+
+    def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:
+        before = signal.pthread_sigmask(signal.SIG_SETMASK, attributes["blocked"])
         return lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
-    def before_ending(self) -> None:
+    def _offer_terminal(self, stopped_by: str) -> None:
+        self._terminal.offer(stopped_by)
+
+    def _before_teardown(self) -> None:
         self._terminal.give_back()
 
-    async def _ask_warden(self, call: Json, deadline: Deadline) -> Result | None:
+    async def _ask_warden(self, call: EngineCall, deadline: Deadline) -> Result | None:
         self._questions += 1
         number = self._questions
         if not self._send({"type": "call", "id": number, **call}):
             return None
-        if not await self._reactor.until(lambda: number in self._answers or self._alone, deadline):
+        if not await self._reactor.until(
+            lambda: number in self._answers or not self._channel.is_open, deadline
+        ):
             raise TimeoutError(f"`{' '.join(call['argv'][:2])}` did not finish in time")
-        result = self._answers.pop(number, {}).get("result")
-        return Result(*result) if result else None
+        answer = self._answers.pop(number, None)
+        return Result(*answer["result"]) if answer and answer["result"] else None

@@ -1,4 +1,4 @@
-"""What a tool leaves running when it exits may still be writing the step's outputs."""
+"""In a keeper: what a tool leaves running when it exits may still be writing its outputs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from ..core.loop import Deadline
-from ..core.validation import Json
+from ..core.messages import Outputs
+from ..core.records import StepRecord
 from ..system import system
 from ..system.interface import Process
 from ..system.reactor import Reactor
@@ -16,21 +17,24 @@ _LOOK_EVERY = 0.1
 
 
 class Leftovers:
-    def __init__(
-        self, reactor: Reactor, step: Json, outputs: Json | None, look: Callable[[], list[Process]]
-    ) -> None:
-        """`outputs` has the `streams` that capture stdout and stderr, and `patterns` for the rest.
+    """Decides how long a finished step's processes may go on, and whether ending them does harm."""
 
-        If its `manifest` is in the step's directory, that may name any file there as an output.
-        """
-        self._outputs = outputs or {"streams": []}
+    def __init__(
+        self,
+        reactor: Reactor,
+        step: StepRecord,
+        outputs: Outputs | None,
+        look: Callable[[], list[Process]],
+    ) -> None:
+        """`look` lists the processes that are left."""
+        self._outputs = outputs or Outputs(streams=[], patterns=[], manifest="")
         self._reactor = reactor
         self._step = step
         self._streams = {os.path.realpath(path) for path in self._outputs["streams"]}
-        self._directory = step["directory"] and os.path.realpath(step["directory"]) + os.sep
+        self._directory = os.path.realpath(step["directory"]) + os.sep if step["directory"] else ""
         self._look = look
 
-    async def wait_settled(self, interrupted: Deadline) -> list[Process]:
+    async def wait(self, interrupted: Deadline) -> list[Process]:
         """Give them their time. Returns the writers whose work is about to be cut off."""
         lingered = self._reactor.after(self._step["linger"], interrupted)
         while (left := self._look()) and not self._reactor.passed(lingered):

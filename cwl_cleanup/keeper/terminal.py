@@ -1,4 +1,4 @@
-"""Job control for a tool that is not in the runner's process group."""
+"""In a keeper: job control for a tool that is not in the runner's process group."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import os
 import signal
 import termios
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..system import system
@@ -17,6 +17,8 @@ _ASK_AGAIN_AFTER = 0.2
 
 
 class Terminal:
+    """Lends the terminal to the step's process group when it needs it, and takes it back."""
+
     def __init__(
         self, reactor: Reactor, runner: Process | None, tool: Callable[[], Process | None]
     ) -> None:
@@ -50,13 +52,13 @@ class Terminal:
             self._reactor.start(self._lend_when_free(tool, name))
 
     async def _lend_when_free(self, tool: Process, name: str) -> None:
-        def settled() -> bool:
+        def is_decided() -> bool:
             return not self._asking or self._lend(tool)
 
-        if not settled():
+        if not is_decided():
             if self._runner and not self._lent_to_sibling():
                 system.send_signal(self._runner, name, group=True)  # as any background job stops
-            await self._reactor.until(settled, every=_ASK_AGAIN_AFTER)
+            await self._reactor.until(is_decided, every=_ASK_AGAIN_AFTER)
         self._asking = False
 
     def _lent_to_sibling(self) -> bool:
@@ -89,6 +91,7 @@ class Terminal:
         return False
 
     def give_back(self) -> None:
+        """Return the terminal to the runner, with the modes that it had when it was lent."""
         self._asking = False
         if self._lent and self._runner:
             (tty, group, modes), self._lent = self._lent, None
@@ -101,7 +104,7 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def _ttou_blocked() -> Any:
+def _ttou_blocked() -> Iterator[None]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
     try:
         yield

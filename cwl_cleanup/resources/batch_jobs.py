@@ -1,82 +1,99 @@
-"""Jobs in a grid engine's queue, known by the ids that we recorded when they were submitted."""
+"""Jobs in a scheduler's queue, known by the ids that the leader recorded when it submitted them.
+
+The leader's warden ends them, or `reap` does. `schedulers/` knows each scheduler's commands.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
-from typing import TYPE_CHECKING, NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
 from ..core.loop import Deadline
+from ..core.records import ResourceRecord
 from ..core.states import Resource
 from ..core.text import listed
-from ..core.validation import Json
-from . import endpoint_fingerprint as site
+from . import endpoint_fingerprint
+from .interface import Host, Phase, ResourceKind, Unprovable
+from .schedulers import SCHEDULERS, receipts
+from .schedulers.interface import Scheduler, SchedulerError
 
-if TYPE_CHECKING:
-    from ..system.reactor import Reactor
-
-_IDS_IN_A_CALL = 1000
-# Users set these to change what the commands show and do; either would mislead us.
-_MISLEADING = ("SQUEUE_", "SCANCEL_")
+KIND = "batch-job"
 
 
-class Scheduler(NamedTuple):
-    cancel: list[str]
-    queue: list[str]
-    """Lists unfinished jobs, one to a line, the id first."""
-    finished: str = r"(?!)"
-    """Matches the line of a job that is listed although it is over."""
+class BatchJobRecord(ResourceRecord):
+    """`site` is the scheduler's endpoint fingerprint.
+
+    While the job is being submitted it has no `id`, and `receipt` is the file that will hold it.
+    """
+
+    scheduler: str
+    site: str
+    id: str | None
+    receipt: str | None
 
 
-SCHEDULERS = {
-    "slurm": Scheduler(
-        ["scancel"], ["squeue", "--all", "--noheader", "--format=%i", "--user={uid}"]
-    ),
-    "grid_engine": Scheduler(["qdel"], ["qstat"]),
-    "torque": Scheduler(["qdel"], ["qstat"], finished=r"\s[CF]\s+\S+\s*$"),
-    "lsf": Scheduler(["bkill"], ["bjobs", "-w"], finished=r"\s(DONE|EXIT)\s"),
-    "htcondor": Scheduler(["condor_rm"], ["condor_q", "-af", "ClusterId"]),
-}
+def new_record(scheduler: str, job: str | None, receipt: str | None = None) -> BatchJobRecord:
+    """In the leader: a job on whichever cluster this process's environment selects."""
+    variables = SCHEDULERS[scheduler].variables if scheduler in SCHEDULERS else ()
+    site = endpoint_fingerprint.compute(variables)
+    return {"kind": KIND, "scheduler": scheduler, "site": site, "id": job, "receipt": receipt}
 
 
-def with_receipt(argv: list[str], path: str) -> list[str]:
-    """The same submit command, but leaving a copy of its output in the file."""
-    script = (
-        'echo begun >"$0"; out=$("$@"); status=$?; printf "%s\\nfinished\\n" "$out" >>"$0"; '
-        'printf "%s\\n" "$out"; exit $status'
-    )
-    return ["/bin/sh", "-c", script, path, *argv]
+class BatchJobKind(ResourceKind[BatchJobRecord]):
+    """Groups the jobs by cluster, so that a thousand of them cost one call."""
 
+    record_type = BatchJobRecord
+    phase = Phase.WORK
 
-def was_cut_short(receipt: str) -> bool:
-    with contextlib.suppress(FileNotFoundError), open(receipt, errors="replace") as file:
-        lines = file.read().splitlines()
-        return bool(lines) and lines[-1] != "finished"
-    return False
+    def load(self, records: Mapping[str, BatchJobRecord], host: Host) -> Iterator[Resource]:
+        clusters: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        for key, record in records.items():
+            if job := record["id"] or receipts.job_id(record["receipt"] or ""):
+                clusters[record["scheduler"], record["site"]][key] = job
+            elif record["scheduler"] not in SCHEDULERS:  # Its receipts may differ too.
+                clusters[record["scheduler"], record["site"]][key] = "with an unknown id"
+            elif receipts.was_cut_short(record["receipt"] or ""):
+                yield _LostJob(key)
+            else:
+                yield _NeverSubmitted(key)
+        for (name, site), jobs in clusters.items():
+            if name in SCHEDULERS:
+                yield BatchJobs(host, SCHEDULERS[name], site, jobs)
+            else:
+                why = f"this release cannot ask the scheduler {name}; look in its queue"
+                yield Unprovable(KIND, listed(jobs.values(), most=20), jobs.keys(), why)
 
+    def describe(self, record: BatchJobRecord) -> str:
+        return f"{record['scheduler']} job {record['id'] or '(being submitted)'}"
 
-def id_in_receipt(path: str) -> str | None:
-    """The job id in what a submit command printed, if it got as far as that."""
-    with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as receipt:
-        found = re.search(r"^(?:[^\d\n]*\bjob <?)?(\d+)\b", receipt.read(), re.I | re.M)
-        return found[1] if found else None
-    return None
+    def must_wait_for_steps(self, record: BatchJobRecord) -> bool:
+        return record["id"] is None  # Its submit command is a step.
+
+    def on_release(self, record: BatchJobRecord) -> None:
+        if record["receipt"]:
+            with contextlib.suppress(OSError):
+                os.unlink(record["receipt"])
 
 
 class BatchJobs(Resource):
-    """All the jobs of one scheduler, so that a thousand of them cost one call, not a thousand."""
+    """The run's jobs on one cluster. The proof is that the scheduler no longer lists them."""
 
     last_resort = "cancel"
 
-    def __init__(self, reactor: Reactor, records: list[Json]) -> None:
-        self.ids = [record["id"] for record in records]
-        super().__init__("batch-job", listed(self.ids, most=20))
-        self.count = len(self.ids)
-        self._reactor = reactor
-        self._site = records[0]["site"]
-        self._scheduler = SCHEDULERS[records[0]["scheduler"]]
-        self._env = {k: v for k, v in os.environ.items() if not k.startswith(_MISLEADING)}
+    def __init__(self, host: Host, scheduler: Scheduler, site: str, jobs: dict[str, str]) -> None:
+        """`jobs` has the scheduler's id for each key."""
+        super().__init__(KIND, listed(jobs.values(), most=20), jobs.keys())
+        self.count = len(jobs)
+        self._reactor = host.reactor
+        self._scheduler = scheduler
+        self._site = site
+        self._unfinished = jobs
+        self._was_cancelled = False
+
+    def remaining(self) -> Collection[str]:
+        return self._unfinished.keys()
 
     async def notify(self, grace: Deadline) -> bool:
         await self.terminate(self._reactor.after(self.confirm_within))
@@ -84,38 +101,55 @@ class BatchJobs(Resource):
 
     async def terminate(self, deadline: Deadline) -> None:
         # The scheduler does its own escalation, so all we can do is ask again.
-        site.require_same(self._site, site.SCHEDULER_VARIABLES, None)
-        self.note(self._scheduler.cancel[0])
-        for first in range(0, len(self.ids), _IDS_IN_A_CALL):
-            ids = self.ids[first : first + _IDS_IN_A_CALL]
-            await self._reactor.call([*self._scheduler.cancel, *ids], deadline, self._env)
+        endpoint_fingerprint.require_same(self._site, self._scheduler.variables)
+        self.note(self._scheduler.cancel_action)
+        self._was_cancelled = True
+        await self._scheduler.cancel(list(self._unfinished.values()), self._reactor, deadline)
 
     async def wait_gone(self, deadline: Deadline) -> bool:
-        if not self.events:
-            return False  # cancel before asking: a queued job could start while we ask
+        if not self._was_cancelled:
+            return False  # Cancel before asking, or a queued job could start while we ask.
         pause = 0.1
         while not await self._queue_is_clear():
             if self._reactor.passed(deadline):
                 return False
-            await self._reactor.pause(pause, deadline)  # a scheduler can only be polled
+            await self._reactor.pause(pause, deadline)  # A scheduler can only be polled.
             pause = min(pause * 1.5, 2)
         self.detail = None
         return True
 
     async def _queue_is_clear(self) -> bool:
-        argv = [word.format(uid=os.getuid()) for word in self._scheduler.queue]
-        result = await self._reactor.call(argv, self._reactor.after(self.confirm_within), self._env)
-        if result.status != 0 and "No unfinished job" not in result.errors:
-            self.detail = f"`{argv[0]}` failed: {result.errors}"
+        ids, deadline = list(self._unfinished.values()), self._reactor.after(self.confirm_within)
+        try:
+            queued = await self._scheduler.unfinished(ids, self._reactor, deadline)
+        except SchedulerError as error:
+            self.detail = str(error)
             return False
-        lines = result.output.splitlines()
-        live = (line for line in lines if not re.search(self._scheduler.finished, line))
-        queued = {_number(line) for line in live}
-        self.ids = [job for job in self.ids if _number(job) in queued]
-        self.detail = f"{listed(self.ids, most=20)} still in the queue"
-        return not self.ids
+        self._unfinished = {key: job for key, job in self._unfinished.items() if job in queued}
+        self.detail = f"{listed(self._unfinished.values(), most=20)} still in the queue"
+        return not self._unfinished
 
 
-def _number(text: str) -> str:
-    found = re.match(r"\s*(\d+)", text)
-    return found[1] if found else ""
+class _LostJob(Unprovable):
+    """Its submit command was killed before it answered. Without an id, no later try can end it."""
+
+    def __init__(self, key: str) -> None:
+        why = "its submit command never answered; look in the scheduler's queue"
+        super().__init__(KIND, "with an unknown id", [key], why)
+
+    def remaining(self) -> Collection[str]:
+        return ()
+
+
+class _NeverSubmitted(Resource):
+    """Its receipt shows that the submit command never ran, or that it gave no job."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(KIND, "never submitted", [key])
+        self.count = 0
+
+    async def terminate(self, deadline: Deadline) -> None:
+        pass
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        return True

@@ -1,4 +1,7 @@
-"""Scratch directories and secret files. Removal never follows a link or crosses a mount."""
+"""Scratch directories. The warden removes them, or `reap` does.
+
+Removal never follows a link or crosses a mount.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,63 @@ import contextlib
 import os
 import re
 import stat
+from collections.abc import Iterator, Mapping
 
 from ..core.loop import Deadline
+from ..core.records import ResourceRecord
 from ..core.states import Resource
-from ..core.validation import Json
+from .interface import Host, Phase, ResourceKind
+
+
+class DirectoryRecord(ResourceRecord):
+    """The directories whose paths start with `prefix`, or with `exact` are just that.
+
+    With `only_empty`, any that holds something is kept. `move_kept_to` is where kept ones go, if
+    the runner would otherwise remove the directory that they are in.
+    """
+
+    prefix: str
+    exact: bool
+    only_empty: bool
+    move_kept_to: str | None
 
 
 def scratch(
     prefix: str, exact: bool = False, only_empty: bool = False, move_kept_to: str | None = None
-) -> Json:
-    """The registry's record of the directories whose paths start with the prefix."""
-    record = {"kind": "directory", "prefix": os.path.abspath(prefix), "exact": exact}
-    return {**record, "only_empty": only_empty, "move_kept_to": move_kept_to}
+) -> DirectoryRecord:
+    """In the runner: the record to register before the directories are made."""
+    return {
+        "kind": "directory",
+        "prefix": os.path.abspath(prefix),
+        "exact": exact,
+        "only_empty": only_empty,
+        "move_kept_to": move_kept_to,
+    }
+
+
+def pattern(record: DirectoryRecord) -> str:
+    """A shell pattern that matches the record's directories."""
+    return record["prefix"] + ("" if record["exact"] else "*")
+
+
+class DirectoryKind(ResourceKind[DirectoryRecord]):
+    """Scratch directories, which are proved ours by the run's random tag in their names."""
+
+    record_type = DirectoryRecord
+    phase = Phase.STORAGE
+    is_shown_by_ps = False
+
+    def load(self, records: Mapping[str, DirectoryRecord], host: Host) -> Iterator[Resource]:
+        # Inner directories first: one that is kept may have to move out of an outer one.
+        for key in sorted(records, key=lambda key: -len(records[key]["prefix"])):
+            yield Directories(key, records[key], host.findings.kept)
+
+    def describe(self, record: DirectoryRecord) -> str:
+        return f"directories {pattern(record)}, except kept outputs"
 
 
 def holds_anything(directory: str) -> bool:
+    """Whether it has an entry. One that we may not list is taken to have some."""
     try:
         with os.scandir(directory) as entries:
             return any(entries)
@@ -68,9 +113,9 @@ class Directories(Resource):
 
     last_resort = "removal"
 
-    def __init__(self, record: Json, kept: list[str]) -> None:
+    def __init__(self, key: str, record: DirectoryRecord, kept: list[str]) -> None:
         """Directories in `kept` stay unless empty; that list follows any move or addition."""
-        super().__init__("directory", record["prefix"] + ("" if record["exact"] else "*"))
+        super().__init__("directory", pattern(record), [key])
         self._record = record
         self._kept = kept
         parent, self._stem = os.path.split(record["prefix"])
@@ -115,40 +160,15 @@ class Directories(Resource):
 
     def _move_kept(self) -> None:
         """Toil removes the whole work directory that they are in."""
-        refuge, prefix = self._record["move_kept_to"], os.path.join(self._parent, self._stem)
-        for index, path in enumerate(self._kept if refuge else ()):
+        target, prefix = self._record["move_kept_to"], os.path.join(self._parent, self._stem)
+        for index, path in enumerate(self._kept if target else ()):
             if os.path.realpath(path).startswith(prefix) and _is_our_directory(path):
-                moved = os.path.join(refuge, f"cwl-cleanup-kept-{os.path.basename(path)[-24:]}")
+                moved = os.path.join(
+                    target or "", f"cwl-cleanup-kept-{os.path.basename(path)[-24:]}"
+                )
                 with contextlib.suppress(OSError):
                     os.rename(path, moved)
                     self._kept[index] = moved
-
-
-class SecretFiles(Resource):
-    """They go even from a directory that is kept."""
-
-    last_resort = "removal"
-
-    def __init__(self, record: Json) -> None:
-        super().__init__("secret-file", f"in {record['within']}")
-        self._within = os.path.realpath(record["within"]) + os.sep
-        self._paths: list[str] = record["paths"]
-        self.count = len(self._left())
-
-    def _left(self) -> list[str]:
-        def is_inside(path: str) -> bool:
-            return (os.path.realpath(os.path.dirname(path)) + os.sep).startswith(self._within)
-
-        return [path for path in self._paths if is_inside(path) and os.path.lexists(path)]
-
-    async def terminate(self, deadline: Deadline) -> None:
-        self.note("remove")
-        for path in self._left():
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-
-    async def wait_gone(self, deadline: Deadline) -> bool:
-        return not self._left()
 
 
 def _is_our_directory(path: str) -> bool:

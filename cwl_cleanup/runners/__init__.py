@@ -1,6 +1,7 @@
 """The only code that imports or patches cwltool, cwl-utils or Toil.
 
-Each module is patched when its owner imports it, and every patch does nothing outside a scope.
+It runs in the runner's process. Each module is patched when its owner imports it, and every patch
+does nothing outside a run.
 """
 
 from __future__ import annotations
@@ -9,7 +10,9 @@ import threading
 from importlib import import_module
 from types import ModuleType
 
-from . import patching as seams
+from . import patching
+
+MAIN_MODULES = {"cwltool": "cwltool.main", "toil": "toil.cwl.cwltoil"}
 
 _PATCHES = {
     "cwl_utils.sandboxjs": "node.engine",
@@ -34,15 +37,35 @@ _installed: set[tuple[str, str]] = set()
 
 
 def install() -> None:
-    """Raises CleanupError, now or at a later import, if a runner has moved a seam."""
+    """Patch the runners, once. Any thread may call it.
+
+    Raises CleanupError, now or at a later import, if a runner has moved something that we patch.
+    """
     with _installing:
         for target, patch in (*_PATCHES.items(), *((name, "spawning") for name in _SPAWNERS)):
             if (target, patch) not in _installed:
-                seams.when_imported(target, _patcher(patch))
+                patching.when_imported(target, _patcher(patch))
                 _installed.add((target, patch))
 
 
-def _patcher(patch: str) -> seams.Patch:
+def check_patches(command: str) -> tuple[str, str | None]:
+    """Import and patch the runner behind this command. Returns its version, and any problem."""
+    from importlib import metadata
+
+    from ..core.errors import CleanupError
+
+    package, problem = "toil" if "toil" in command else "cwltool", None
+    try:
+        install()
+        import_module(MAIN_MODULES[package])
+        if package == "toil":
+            import_module(".toil.worker", __name__).patch()
+    except (CleanupError, ImportError) as error:
+        problem = str(error)
+    return f"{package} {metadata.version(package)}", problem
+
+
+def _patcher(patch: str) -> patching.Patch:
     def apply(module: ModuleType) -> None:
         import_module(f".{patch}", __name__).patch(module)
 

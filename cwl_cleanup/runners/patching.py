@@ -1,4 +1,4 @@
-"""Patching, with the check that the thing patched is still what we expect."""
+"""In the runner: patching, with the check that the thing patched is still what we expect."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ class _AfterImport:
 
 
 class _PatchingLoader:
+    """The module's own loader, which also runs our patches."""
+
     def __init__(self, loader: Any, patches: list[Patch]) -> None:
         self._loader = loader
         self._patches = patches
@@ -60,6 +62,7 @@ _finder = _AfterImport()
 
 
 def when_imported(name: str, patch: Patch) -> None:
+    """Call `patch` with the module: now if it is loaded, and otherwise right after its import."""
     if name in sys.modules:
         patch(sys.modules[name])
         return
@@ -69,6 +72,7 @@ def when_imported(name: str, patch: Patch) -> None:
 
 
 def require(owner: Any, name: str) -> Any:
+    """The attribute. Raises CleanupError, which says what to do, if the runner no longer has it."""
     if not hasattr(owner, name):
         raise _moved(owner, name, "is missing")
     return getattr(owner, name)
@@ -77,15 +81,17 @@ def require(owner: Any, name: str) -> Any:
 def wrap(owner: Any, name: str, *parameters: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a function with one that takes the original first, then the original's arguments.
 
-    The original must still begin with the named parameters.
+    The owner is a module, a class, or one object whose class is to stay as it is. The original
+    must still begin with the named parameters, or this raises CleanupError.
     """
     original = require(owner, name)
-    inner = original
+    inner = getattr(original, "__func__", original)
     while hasattr(inner, "__wrapped__"):
         inner = inner.__wrapped__
-    if not isinstance(inner, FunctionType):
+    # Compiled code calls its own functions directly. An object's methods are looked up.
+    if isinstance(owner, (ModuleType, type)) and not isinstance(inner, FunctionType):
         raise _moved(owner, name, "is compiled, so that a patch would be bypassed")
-    if inner.__code__.co_varnames[: len(parameters)] != parameters:
+    if parameters and inner.__code__.co_varnames[: len(parameters)] != parameters:
         raise _moved(owner, name, f"no longer takes ({', '.join(parameters)})")
     is_static = isinstance(vars(owner).get(name), staticmethod)
 

@@ -1,4 +1,4 @@
-"""Gives a runner's module a `subprocess` whose processes start under keepers."""
+"""In the runner: gives one of its modules a `subprocess` whose processes start under keepers."""
 
 from __future__ import annotations
 
@@ -10,25 +10,30 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..client import context
-from ..client.connection import StepHandle
-from ..client.scope import Scope
-from ..core.validation import Json
-from ..resources import endpoint_fingerprint as site
-from ..resources.containers import labels
+from ..client.popen import KeptPopen
+from ..client.run import Run
+from ..core.records import ContainerRecord
+from ..core.steps import StepSpec
+from ..resources import endpoint_fingerprint
+from ..resources.containers import engine, labels
 from ..system import system
 
-Spawn = Callable[[Scope, Any, Json], "subprocess.Popen[Any]"]
+Options = dict[str, Any]
+"""The keyword arguments of `Popen`."""
+Spawn = Callable[[Run, Any, Options], "subprocess.Popen[Any]"]
 
 _STARTERS = ("Popen", "run", "call", "check_call", "check_output")
 
 
-def spawn_helper(scope: Scope, argv: Any, options: Json) -> subprocess.Popen[Any]:
+def spawn_helper(run: Run, argv: Any, options: Options) -> KeptPopen:
+    """Start one of the runner's own commands, such as a probe or an image pull."""
     if options.get("stdin") is None:
         options["stdin"] = subprocess.DEVNULL
-    return scope._popen(scope._new_step(argv, role="helper"), argv, options)
+    return run.spawn(StepSpec.helper(run.settings), argv, **options)
 
 
 def patch(module: ModuleType, spawn: Spawn = spawn_helper) -> None:
+    """Within a run, the module's processes are started by `spawn`."""
     stand_in = _subprocess_using(spawn)
     for name, value in list(vars(module).items()):
         if value is subprocess:
@@ -40,10 +45,10 @@ def patch(module: ModuleType, spawn: Spawn = spawn_helper) -> None:
 def _subprocess_using(spawn: Spawn) -> ModuleType:
     def popen(args: Any, bufsize: int = -1, **options: Any) -> subprocess.Popen[Any]:
         options["bufsize"] = bufsize
-        scope = context.current()
-        if scope is None:
+        run = context.current()
+        if run is None:
             return subprocess.Popen(args, **options)
-        return spawn(scope, args, options)
+        return spawn(run, args, options)
 
     stand_in = ModuleType("subprocess")
     names = vars(stand_in)
@@ -58,19 +63,19 @@ def _subprocess_using(spawn: Spawn) -> ModuleType:
 
 
 def claim_container(
-    scope: Scope, step: StepHandle, argv: list[str], env: Mapping[str, str], named: bool = True
-) -> list[str]:
-    """Name and label the container of an `ENGINE run ...` command, and record it."""
+    run: Run, step: str, argv: list[str], env: Mapping[str, str], named: bool = True
+) -> tuple[list[str], ContainerRecord]:
+    """The `ENGINE run ...` command with our name and labels, and the record for its step."""
     keep = "--rm" not in argv
-    marks = labels.for_step(scope._run, system.user(), step.record["name"], step.id, keep)
+    marks = labels.for_step(run.info, system.user(), step, run.next_number(), keep)
     name = f"cwl-cleanup-{marks[labels.ID]}" if named else None
-    step.record["container"] = {
+    record: ContainerRecord = {
         "engine": [os.path.abspath(shutil.which(argv[0], path=env.get("PATH")) or argv[0])],
-        "site": site.fingerprint(site.ENGINE_VARIABLES, env),
+        "site": endpoint_fingerprint.compute(engine.VARIABLES, env),
         "name": name,
         "label": marks[labels.ID],
         "keep": keep,
         "wrapped": False,
     }
     options = [f"--label={key}={value}" for key, value in marks.items()]
-    return [*argv[:2], *([f"--name={name}"] if name else []), *options, *argv[2:]]
+    return [*argv[:2], *([f"--name={name}"] if name else []), *options, *argv[2:]], record

@@ -1,4 +1,7 @@
-"""Chooses the back end. `interface` documents what each one provides."""
+"""The operating system, for every process: back ends, the event loop's I/O, and sockets.
+
+`system` is this machine's back end. `interface` documents what each back end provides.
+"""
 
 import os
 import sys

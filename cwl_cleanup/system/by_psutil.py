@@ -1,4 +1,4 @@
-"""Looking at processes where there is no /proc."""
+"""Looking at processes where there is no /proc, in every process."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import sys
 
 import psutil
 
-from ..core.validation import Json
+from ..core.records import HostIdentity
 from .interface import Platform, Process
 
 _UNSEEN = (psutil.Error, OSError)
@@ -27,13 +27,17 @@ def _name(process: psutil.Process) -> str:
 
 
 def _start(process: psutil.Process) -> float:
-    if sys.platform == "darwin":  # where newer psutil shifts it whenever the clock is set
-        with contextlib.suppress(TypeError):
-            return float(process._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
+    if sys.platform == "darwin":
+        # Newer psutil shifts the public value whenever the clock is set, which would change the
+        # identity of every process. Only its platform object offers the kernel's own value.
+        with contextlib.suppress(TypeError, KeyError):
+            return float(vars(process)["_proc"].create_time(monotonic=True))
     return process.create_time()
 
 
 class ByPsutil(Platform):
+    """The part of a back end that psutil can provide."""
+
     def _group(self, pid: int) -> int:
         return pid
 
@@ -82,6 +86,6 @@ class ByPsutil(Platform):
         # Only Linux tells the mode. Elsewhere a reader is waited for as if it wrote.
         return [file.path for file in files if getattr(file, "mode", "w") != "r"]
 
-    def place(self) -> Json:
+    def host_identity(self) -> HostIdentity:
         # Start times here count from the epoch, so they tell the boots apart by themselves.
         return {"host": socket.gethostname(), "boot": "", "namespace": ""}

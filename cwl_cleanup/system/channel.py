@@ -1,55 +1,25 @@
-"""Messages between runner, warden and keeper: a length, then JSON, with descriptors attached.
-
-All three run the same installed code, so the protocol has no version. It is checked all the same:
-a message that makes no sense ends the conversation, which starts a teardown.
-"""
+"""Carries messages between runner, warden and keeper: a length, then JSON, with descriptors."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import socket
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
 
-from ..core.report import CAUSE
-from ..core.validation import Json, Malformed, check, parse
+from ..core.messages import Start
+from ..core.validation import Malformed
 from . import system
+from .reactor import Reactor
+
+Incoming = TypeVar("Incoming")
+Outgoing = TypeVar("Outgoing", bound=Mapping[str, object])
 
 _HEADER = 4
 _LARGEST = 256 << 20
-
-SHAPES: dict[str, Json] = {
-    # To the warden. From `start` to `wants-terminal`, they go on to a keeper.
-    "hello": {"run": dict, "timeout": (float, None), "signals": [str]},
-    "start": {"id": int, "step": dict, "launch": dict, "heritage": dict, "handles": (dict, None)},
-    "stop": {"id": int, "reason": str, "grace": (float, None)},
-    "signal": {"id": int, "name": str},
-    "wants-terminal": {"id": int, "name": str},
-    "describe": {"run": dict},
-    "register": {"key": str, "resource": dict},
-    "release": {"key": str},
-    "end": {"id": int, "keys": [str], "grace": float},
-    "cancel": {"cause": CAUSE, "grace": (float, None)},
-    "close": {"cause": CAUSE, "at": (float, None), "findings": dict, "acknowledgements": list},
-    # To the runner. The first four start at a keeper.
-    "started": {"id": int, "pid": int, "process": (list, None), "keeper": list},
-    "refused": {"id": int, "errno": (int, None), "text": str, "filename": (str, None)},
-    "ended": {"id": int, "status": (int, None), "stopped": (str, None), "findings": dict},
-    "warning": {"text": str},
-    "ready": {"folder": (str, None)},
-    "cancelled": {"cause": CAUSE, "grace": (float, None)},
-    "answer": {"id": int, "resources": list},
-    "closed": {"report": dict},
-    # From a keeper to the warden.
-    "changed": {"step": dict},
-    "signalled": {"name": str},
-    "unrecorded": {"text": str},
-    "call": {"id": int, "argv": [str], "operands": [str], "env": (dict, None)},
-    # From the warden to a keeper.
-    "job-control": {"name": str},
-    "called": {"id": int, "result": (list, None)},
-}
 
 
 def to_wire(text: str | bytes | os.PathLike[str]) -> str:
@@ -58,19 +28,30 @@ def to_wire(text: str | bytes | os.PathLike[str]) -> str:
 
 
 def from_wire(text: str) -> str:
+    """The reverse of `to_wire`, in this process's encoding."""
     return os.fsdecode(text.encode("latin-1"))
 
 
-def encode(message: Json) -> bytes:
+def encode(message: Mapping[str, object]) -> bytes:
+    """The bytes to send for one message."""
     body = json.dumps(message, separators=(",", ":")).encode()
     return len(body).to_bytes(_HEADER, "big") + body
 
 
-class Decoder:
+def close_all(files: Sequence[int]) -> None:
+    """Close our copies of descriptors that were sent, or that will not be."""
+    for fd in files:
+        os.close(fd)
+
+
+class Decoder(Generic[Incoming]):
+    """Splits a stream of bytes into messages."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[Json]:
+    def feed(self, data: bytes) -> list[Incoming]:
+        """The messages that this data completes. Raises Malformed if it holds something else."""
         self._buffer += data
         messages = []
         while len(self._buffer) >= _HEADER:
@@ -79,57 +60,132 @@ class Decoder:
                 raise Malformed(f"a message of {end} bytes")
             if len(self._buffer) < end:
                 break
-            message = parse(bytes(self._buffer[_HEADER:end]), {"type": str})
+            try:
+                message = json.loads(self._buffer[_HEADER:end])
+                message["type"]
+            except (ValueError, LookupError, TypeError):
+                raise Malformed("not a message") from None
             del self._buffer[:end]
-            if message["type"] not in SHAPES:
-                raise Malformed(f"a message of unknown type {message['type']!r}")
-            check(message, SHAPES[message["type"]])
             messages.append(message)
         return messages
 
 
-class Channel:
+class Receiver(Generic[Incoming]):
+    """The reading side of a socket. Only one thread may use it."""
+
     def __init__(self, sock: socket.socket) -> None:
-        self.socket = sock
-        self._decoder = Decoder()
+        self._socket = sock
+        self._decoder: Decoder[Incoming] = Decoder()
         self._files: deque[int] = deque()
-        self._unsent = bytearray()
 
-    def send(self, message: Json, files: Sequence[int] = ()) -> bool:
-        """False if the other end is gone."""
-        try:
-            if files:
-                system.send_files(self.socket, encode(message), files)
-            else:
-                self.socket.sendall(encode(message))
-        except ConnectionError:
-            return False
-        return True
+    def receive(self) -> list[Incoming] | None:
+        """The messages that one read completes; None once the other end is gone or talks nonsense.
 
-    def post(self, message: Json | None = None) -> bool:
-        """`send` for a socket that must not block. False while some is still to be sent."""
-        if message:
-            self._unsent += encode(message)
+        It blocks or raises BlockingIOError, as the socket does.
+        """
         try:
-            while self._unsent:
-                del self._unsent[: self.socket.send(self._unsent)]
-        except BlockingIOError:
-            return False
-        except OSError:
-            self._unsent.clear()
-        return True
-
-    def receive(self) -> list[Json] | None:
-        """The messages that one read completes; None once the other end is gone."""
-        try:
-            data, files = system.receive_files(self.socket, 1 << 16)
+            data, files = system.receive_files(self._socket, 1 << 16)
             self._files += files
             return self._decoder.feed(data) if data else None
         except (ConnectionError, Malformed):
             return None
 
-    def take_stdio(self, start: Json) -> list[int]:
-        """The three descriptors of a `start` message; fewer if we had no room for them."""
+    def take_stdio(self, start: Start) -> list[int]:
+        """The message's three descriptors, which the caller must close; fewer if we had no room."""
         if start["handles"]:
             return system.fetch_files(start["handles"])
         return [self._files.popleft() for _ in range(min(3, len(self._files)))]
+
+
+class Channel(Receiver[Incoming], Generic[Incoming, Outgoing]):
+    """Both directions of a socket, on the event loop of a warden or keeper. It never blocks.
+
+    The other process may be stopped, with its buffer full. A blocking write would then keep the
+    warden from ending every other step, so what cannot be written yet is queued.
+    """
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        sock: socket.socket,
+        on_message: Callable[[Incoming], object],
+        on_end: Callable[[], None],
+    ) -> None:
+        """`on_end` is called once, after the last message, unless we close the channel first."""
+        super().__init__(sock)
+        self.is_open = True
+        self._reactor = reactor
+        self._on_message = on_message
+        self._on_end = on_end
+        self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
+        self._can_write = True
+        sock.setblocking(False)
+        reactor.watch(sock.fileno(), self._on_ready)
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether this process could exit now without losing a message."""
+        return not self._unsent
+
+    def send(self, message: Outgoing, files: Sequence[int] = ()) -> bool:
+        """False if the other end is known to be gone. The channel closes the descriptors."""
+        if not self._can_write:
+            close_all(files)
+            return False
+        self._unsent.append((memoryview(encode(message)), files))
+        if len(self._unsent) == 1 and not self._flush():
+            self._reactor.watch(self._socket.fileno(), self._on_ready, writing=True)
+        return self._can_write
+
+    def read_waiting(self) -> None:
+        """Handle all that has arrived, without waiting for more."""
+        while self.is_open and self._read():
+            pass
+
+    def close(self) -> None:
+        """The other end reads end-of-file. What is still queued is dropped."""
+        if self.is_open:
+            self.is_open = False
+            self._stop_writing()
+            self._reactor.forget(self._socket.fileno())
+            self._socket.close()
+
+    def _on_ready(self) -> None:
+        if self._unsent and self._flush():
+            self._reactor.watch(self._socket.fileno(), self._on_ready)
+        self._read()
+
+    def _flush(self) -> bool:
+        try:
+            while self._unsent:
+                data, files = self._unsent[0]
+                sent = system.send_files(self._socket, data, files)
+                close_all(files)
+                self._unsent[0] = data[sent:], ()
+                if sent == len(data):
+                    self._unsent.popleft()
+        except BlockingIOError:
+            return False
+        except OSError:
+            # Reading goes on, because the other end may have sent something before it died.
+            self._stop_writing()
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        return True
+
+    def _stop_writing(self) -> None:
+        self._can_write = False
+        while self._unsent:
+            close_all(self._unsent.pop()[1])
+
+    def _read(self) -> bool:
+        try:
+            messages = self.receive()
+        except BlockingIOError:
+            return False
+        if messages is None:
+            self.close()
+            self._on_end()
+        for message in messages or ():
+            self._on_message(message)
+        return True

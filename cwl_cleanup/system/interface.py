@@ -1,4 +1,7 @@
-"""Everything that differs between operating systems, documented once."""
+"""Everything that differs between operating systems, documented once. Every process uses it.
+
+No method blocks, unless it says so.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,13 @@ import signal
 import socket
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
-from ..core.validation import Json
-
-if TYPE_CHECKING:
-    from .reactor import Reactor
+from ..core.loop import Deadline
+from ..core.messages import Handles, ProcessAttributes, ProcessScan
+from ..core.records import HostIdentity
 
 Identity = tuple[int, int]
 Child = subprocess.Popen[bytes]
@@ -40,7 +42,40 @@ class Process(NamedTuple):
 
     @property
     def identity(self) -> Identity:
+        """What names this process and no other, even after its pid is reused."""
         return self.pid, self.start
+
+
+class Result(NamedTuple):
+    """How a helper command ended. `errors` is the end of its stderr."""
+
+    status: int
+    output: str
+    errors: str
+
+
+class EventLoop(Protocol):
+    """What a back end needs of the `Reactor`, which documents these and imports the back end."""
+
+    helpers: set[int]
+
+    def after(self, seconds: float) -> Deadline: ...
+    def receive_signals(self, callback: Callable[[str], None]) -> None: ...
+    def wake(self, name: str | None = None) -> None: ...
+    def reap(self) -> None: ...
+    def start_child(self, argv: Sequence[Any], **popen: Any) -> Child: ...
+    async def call(
+        self, argv: Sequence[str], deadline: Deadline, env: Mapping[str, str] | None = None
+    ) -> Result: ...
+
+
+class Inheritance:
+    """What the warden's trees share, so that each orphan of a dead keeper is in only one."""
+
+    def __init__(self, is_complete: Callable[[], bool]) -> None:
+        """`is_complete` says that every keeper that has died has its tree here."""
+        self.is_complete = is_complete
+        self.trees: list[Tree] = []
 
 
 class Tree(ABC):
@@ -61,6 +96,10 @@ class Tree(ABC):
     def is_empty(self) -> bool:
         """The best proof that the platform has."""
 
+    def has_neighbours(self) -> bool:
+        """Whether `is_empty` also counts processes that are not members."""
+        return False
+
     @abstractmethod
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
         """Send the named signal once to each target and to no other. Says what was sent."""
@@ -69,7 +108,7 @@ class Tree(ABC):
     def kill(self, targets: list[Process], others: list[Process]) -> list[Process]:
         """Returns those that we were not allowed to kill."""
 
-    def prime(self, sighting: Json) -> None:  # noqa: B027
+    def prime(self, scan: ProcessScan) -> None:  # noqa: B027
         """Accept the warden's look at the process table, which saves each keeper its own."""
 
     def close(self) -> None:  # noqa: B027
@@ -77,6 +116,8 @@ class Tree(ABC):
 
 
 class Platform(ABC):
+    """One operating system's back end."""
+
     name: str
     guarantee: str
     """What `doctor` tells the user."""
@@ -87,10 +128,12 @@ class Platform(ABC):
     # Looking at processes.
 
     @abstractmethod
-    def process(self, pid: int) -> Process | None: ...
+    def process(self, pid: int) -> Process | None:
+        """None if it is gone, a zombie, or hidden from us."""
 
     @abstractmethod
-    def processes(self) -> list[Process]: ...
+    def processes(self) -> list[Process]:
+        """Every live process that we can see. It is not one instant's picture."""
 
     @abstractmethod
     def command_line(self, process: Process) -> list[str]:
@@ -105,7 +148,8 @@ class Platform(ABC):
         """Its environment and working directory."""
 
     @abstractmethod
-    def files_open_for_writing(self, process: Process) -> list[str]: ...
+    def files_open_for_writing(self, process: Process) -> list[str]:
+        """Their paths; none if it is gone or hidden from us."""
 
     def memory_holds(self, process: Process, needles: list[bytes], span: int) -> set[bytes] | None:
         """Each needle in its writable memory, with the next `span` bytes; None if it is hidden."""
@@ -142,14 +186,16 @@ class Platform(ABC):
         """`Popen`, in a process group of its own."""
 
     @abstractmethod
-    def new_tree(self, reactor: Reactor) -> Tree:
+    def new_tree(self, reactor: EventLoop) -> Tree:
         """An empty tree, for the calling keeper's next step."""
 
     @abstractmethod
-    def orphaned_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
         """What can still be found of a step whose keeper is dead, from the identities on record."""
 
-    def inherited_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+    def inherited_tree(
+        self, reactor: EventLoop, known: Sequence[Sequence[int]], inheritance: Inheritance
+    ) -> Tree:
         """The same for that keeper's warden, which may have inherited the step's processes."""
         return self.orphaned_tree(reactor, known)
 
@@ -174,7 +220,7 @@ class Platform(ABC):
         """In the warden: the sockets that `start_warden` was given."""
 
     @abstractmethod
-    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+    def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         """Set this process up as a warden or keeper, and pass on the signals that it gets."""
 
     @abstractmethod
@@ -186,6 +232,7 @@ class Platform(ABC):
         return iter(())
 
     def has_children(self) -> bool:
+        """The kernel's word on whether this process has a child, where orphans come to it."""
         return False
 
     def locate(self, program: str) -> str | None:
@@ -200,28 +247,31 @@ class Platform(ABC):
         """The descriptors beyond the standard three that a command run in our place would have."""
         return []
 
-    def heritage(self) -> Json:
+    def process_attributes(self) -> ProcessAttributes:
         """What a child started by this thread would inherit, besides environment and files."""
         return {}
 
-    def inherit(self, heritage: Json) -> None:  # noqa: B027
-        """Take on a runner's `heritage`, so as to pass it on."""
+    def adopt_attributes(self, attributes: ProcessAttributes) -> None:  # noqa: B027
+        """Take on a runner's attributes, so that the steps inherit them."""
 
     @abstractmethod
-    def send_files(self, sock: socket.socket, data: bytes, files: Sequence[int]) -> None: ...
+    def send_files(self, sock: socket.socket, data: memoryview, files: Sequence[int]) -> int:
+        """One `send`, with copies of the descriptors attached. Returns how much was written."""
 
     @abstractmethod
-    def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]: ...
+    def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
+        """One `recv`, and the descriptors that came with it."""
 
     def as_popen_handle(self, fd: int) -> int:
         """The form in which `Popen` holds a child's standard stream."""
         return fd
 
-    def name_files(self, files: Sequence[int]) -> Json | None:
+    def name_files(self, files: Sequence[int]) -> Handles | None:
         """Where a socket cannot carry descriptors: what `fetch_files` needs to copy them."""
         return None
 
-    def fetch_files(self, names: Json) -> list[int]:
+    def fetch_files(self, names: Handles) -> list[int]:
+        """In the warden: copies of the handles that `name_files` named."""
         return []
 
     @abstractmethod
@@ -231,19 +281,21 @@ class Platform(ABC):
     # The registry.
 
     @abstractmethod
-    def place(self) -> Json:
+    def host_identity(self) -> HostIdentity:
         """The host, boot and pid namespace within which an identity means something."""
 
     @abstractmethod
-    def user(self) -> str: ...
+    def user(self) -> str:
+        """The user's numeric id, or on Windows the security identifier."""
 
     @abstractmethod
-    def registry_root(self) -> str: ...
+    def registry_root(self) -> str:
+        """Where this user's registry is by default."""
 
     @abstractmethod
-    def distrust(self, directory: str) -> str | None:
+    def check_private(self, directory: str) -> str | None:
         """Why someone else could tamper with the directory, if they could."""
 
     @abstractmethod
     def lock(self, fd: int, wait: bool) -> bool:
-        """Lock the file until every copy of the descriptor is closed."""
+        """Lock the file until every copy of the descriptor is closed. With `wait`, it blocks."""

@@ -1,4 +1,4 @@
-"""The command line of our own processes."""
+"""The command line that starts the warden's code, from the runner or from a warden."""
 
 import os
 import sys
@@ -6,9 +6,11 @@ import sys
 from . import system
 
 MARK = "cwl-warden"
+"""In its command line, so that an outer run of any release can tell a nested run's warden."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # The interpreter skips `site`, so it is told where this package is, and where psutil may be.
+# The module is the released entry point, which every release has.
 _BOOT = (
     "import os, sys; sys.path += sys.argv[2].split(os.pathsep); "
     "from cwl_cleanup.keeper.main import main; main(*sys.argv[3:])"
@@ -16,6 +18,7 @@ _BOOT = (
 
 
 def command(job: str, *arguments: str) -> list[str]:
+    """The argv for one of the jobs in `warden/main.py`."""
     libraries = [entry for entry in sys.path if entry.endswith("-packages")]
     path = os.pathsep.join(dict.fromkeys([os.path.dirname(_PACKAGE), *libraries]))
     return [*system.python(), "-c", _BOOT, MARK, path, job, *arguments]

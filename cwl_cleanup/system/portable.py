@@ -1,21 +1,22 @@
-"""macOS and the BSDs: no subreaper, so a step is its process group and what was seen below it."""
+"""macOS and the BSDs, for every process.
+
+They have no subreaper, so a step is its process group and what was seen below it.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from .by_psutil import ByPsutil
-from .interface import Tree
+from .interface import EventLoop, Tree
 from .posix import Posix
 from .posix_trees import RememberedTree
 
-if TYPE_CHECKING:
-    from .reactor import Reactor
-
 
 class Portable(ByPsutil, Posix):
+    """The back end that needs nothing beyond POSIX and psutil."""
+
     name = "portable POSIX"
     guarantee = (
         "weaker: a child that leaves its process group and loses its parent before it is ever "
@@ -25,8 +26,8 @@ class Portable(ByPsutil, Posix):
     def _group(self, pid: int) -> int:
         return os.getpgid(pid)
 
-    def new_tree(self, reactor: Reactor) -> Tree:
+    def new_tree(self, reactor: EventLoop) -> Tree:
         return RememberedTree(self, reactor, ())
 
-    def orphaned_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
         return RememberedTree(self, reactor, known)

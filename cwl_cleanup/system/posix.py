@@ -1,9 +1,9 @@
-"""What Linux and the portable back end share."""
+"""What the Linux and portable back ends share. Every process uses it."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes  # now: when `die_by` needs it, a stuck thread may hold the import lock
+import ctypes  # Imported now, because a stuck thread may hold the import lock when `die_by` runs.
 import fcntl
 import os
 import resource
@@ -13,14 +13,11 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from ..core.cause import signal_name
-from ..core.validation import Json
-from .interface import DENIED, GONE, SENT, Child, Platform, Process
-
-if TYPE_CHECKING:
-    from .reactor import Reactor
+from ..core.messages import ProcessAttributes
+from .interface import DENIED, GONE, SENT, Child, EventLoop, Platform, Process
 
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 _CANCELS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -40,6 +37,8 @@ def _wake_only(number: int, frame: object) -> None:
 
 
 class Posix(Platform):
+    """Signals, process groups, descriptors and locks as POSIX has them."""
+
     cancel_signals = _CANCELS
     can_fork = True
 
@@ -108,7 +107,7 @@ class Posix(Platform):
     def warden_sockets(self, arguments: Sequence[str]) -> list[socket.socket]:
         return [socket.socket(fileno=int(number)) for number in arguments]
 
-    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+    def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         os.setpgid(0, 0)
         with contextlib.suppress(ValueError, OSError):  # a warden has a socket for every keeper
             hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -126,8 +125,8 @@ class Posix(Platform):
 
     def reap(self) -> Iterator[tuple[int, int | None, str | None]]:
         with contextlib.suppress(ChildProcessError):
-            while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                pid, status = news
+            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status = change
                 if os.WIFSTOPPED(status):
                     yield pid, None, signal_name(os.WSTOPSIG(status))
                 else:
@@ -148,7 +147,7 @@ class Posix(Platform):
                     found.append(fd)
         return found
 
-    def heritage(self) -> Json:
+    def process_attributes(self) -> ProcessAttributes:
         umask, ignored = self._umask_and_ignored_signals()
         return {
             "umask": umask,
@@ -164,23 +163,21 @@ class Posix(Platform):
         os.umask(mask)
         return mask, [number for number in HERITABLE if signal.getsignal(number) == signal.SIG_IGN]
 
-    def inherit(self, heritage: Json) -> None:
-        os.umask(heritage["umask"])
-        for limit, values in zip(_LIMITS, heritage["limits"], strict=True):
+    def adopt_attributes(self, attributes: ProcessAttributes) -> None:
+        os.umask(attributes["umask"])
+        for limit, (soft, hard) in zip(_LIMITS, attributes["limits"], strict=True):
             with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(limit, tuple(values))
+                resource.setrlimit(limit, (soft, hard))
         for number in HERITABLE:
-            if number in heritage["ignored"]:
+            if number in attributes["ignored"]:
                 signal.signal(number, signal.SIG_IGN)
             elif signal.getsignal(number) == signal.SIG_IGN:
                 signal.signal(number, _wake_only if number in HANDLED else signal.SIG_DFL)
         with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, 0, heritage["nice"])
+            os.setpriority(os.PRIO_PROCESS, 0, attributes["nice"])
 
-    def send_files(self, sock: socket.socket, data: bytes, files: Sequence[int]) -> None:
-        sent = socket.send_fds(sock, [data], files)
-        if sent < len(data):
-            sock.sendall(memoryview(data)[sent:])
+    def send_files(self, sock: socket.socket, data: memoryview, files: Sequence[int]) -> int:
+        return socket.send_fds(sock, [data], files) if files else sock.send(data)
 
     def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
         return socket.recv_fds(sock, size, 8)[:2]
@@ -198,7 +195,7 @@ class Posix(Platform):
         # empties at logout while a workflow under nohup goes on.
         return f"/tmp/cwl-cleanup-{os.geteuid()}"
 
-    def distrust(self, directory: str) -> str | None:
+    def check_private(self, directory: str) -> str | None:
         status = os.lstat(directory)
         if stat.S_ISLNK(status.st_mode):
             return "is a link"

@@ -1,18 +1,15 @@
-"""The two ways of knowing a step's processes on POSIX: adopt them, or remember them."""
+"""The ways of knowing a step's processes on POSIX, for a keeper, the warden and `reap`."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..core.validation import Json
-from .interface import DENIED, SENT, Child, Platform, Process, Tree
-from .process_table import Lineage
-
-if TYPE_CHECKING:
-    from .reactor import Reactor
+from ..core.messages import ProcessScan
+from .interface import DENIED, SENT, Child, EventLoop, Inheritance, Platform, Process, Tree
+from .process_table import ProcessTable
 
 _PIDS_CANNOT_WRAP_WITHIN = 5.0
 _MOST_NEW_PIDS = 2000
@@ -20,7 +17,9 @@ _FORKS_IN_FLIGHT = 16
 
 
 class PosixTree(Tree):
-    def __init__(self, system: Platform, reactor: Reactor) -> None:
+    """Signals a step's processes. Its subclasses differ in how they list them."""
+
+    def __init__(self, system: Platform, reactor: EventLoop) -> None:
         self._system = system
         self._reactor = reactor
         self._groups: set[int] = set()
@@ -41,7 +40,8 @@ class PosixTree(Tree):
         return [p for p in targets if self._system.send_signal(p, "SIGKILL") == DENIED]
 
     def _send(self, targets: list[Process], others: list[Process], name: str) -> None:
-        # By group where we may, since that also reaches a child forked after we looked.
+        # A process may fork between our look and our signal. Only a signal to its group reaches
+        # that child, so we signal every group that holds none of the `others`.
         ours = self._groups | {process.pid for process in targets}
         whole = ours - {process.group for process in others}
         reached = set()
@@ -59,10 +59,10 @@ class PosixTree(Tree):
 class AdoptingTree(PosixTree):
     """All that descends from this process, which is a subreaper, except its own helpers."""
 
-    _sighting: Json | None = None
+    _scan: ProcessScan | None = None
 
-    def prime(self, sighting: Json) -> None:
-        self._sighting = sighting
+    def prime(self, scan: ProcessScan) -> None:
+        self._scan = scan
 
     def members(self, thorough: bool = False) -> list[Process]:
         if self.is_empty():
@@ -70,13 +70,13 @@ class AdoptingTree(PosixTree):
         at, newest = time.monotonic(), self._system.newest_pid()
         pids = None if thorough else self._candidates(at, newest)
         table = self._system.processes() if pids is None else map(self._system.process, pids)
-        found = Lineage(filter(None, table)).below(os.getpid(), skip=self._reactor.helpers)
-        self._sighting = {"at": at, "newest": newest, "pids": [process.pid for process in found]}
+        found = ProcessTable(filter(None, table)).below(os.getpid(), skip=self._reactor.helpers)
+        self._scan = {"at": at, "newest": newest, "pids": [process.pid for process in found]}
         return found
 
     def _candidates(self, now: float, newest: int | None) -> set[int] | None:
         """Only what was ours at the last look, or was born since, can be ours now."""
-        last = self._sighting
+        last = self._scan
         if not (last and last["newest"] and newest) or now - last["at"] > _PIDS_CANNOT_WRAP_WITHIN:
             return None
         if not 0 <= newest - last["newest"] <= _MOST_NEW_PIDS:
@@ -87,13 +87,18 @@ class AdoptingTree(PosixTree):
         self._reactor.reap()
         return not self._system.has_children()
 
+    def has_neighbours(self) -> bool:
+        return bool(self._reactor.helpers)
+
 
 class RememberedTree(PosixTree):
     """The processes once seen in the tree, their descendants, and the groups that they lead."""
 
     track_every = 0.25
 
-    def __init__(self, system: Platform, reactor: Reactor, known: Sequence[Sequence[int]]) -> None:
+    def __init__(
+        self, system: Platform, reactor: EventLoop, known: Sequence[Sequence[int]]
+    ) -> None:
         super().__init__(system, reactor)
         self._known = {(pid, start) for pid, start in known}
         self._groups = {pid for pid, _ in self._known}
@@ -107,14 +112,19 @@ class RememberedTree(PosixTree):
     def members(self, thorough: bool = False) -> list[Process]:
         self._reactor.reap()
         # A keeper is in its tool's group while it lends the terminal, and is no member for that.
-        lineage = Lineage(p for p in self._system.processes() if p.pid != os.getpid())
-        known = [process for identity in self._known if (process := lineage.find(identity))]
-        found = lineage.families(known)
+        return self.members_in(
+            ProcessTable(p for p in self._system.processes() if p.pid != os.getpid())
+        )
+
+    def members_in(self, table: ProcessTable) -> list[Process]:
+        """The members in this look at the process table, which are remembered for the next."""
+        known = [process for identity in self._known if (process := table.find(identity))]
+        found = table.families(known)
         # A group's id may pass to a stranger once the group is empty. So a group counts only while
         # it holds a proved member, or while we have watched it without a break since its birth.
         self._groups.update(process.pid for process in found)
         groups = self._watched | ({process.group for process in found} & self._groups)
-        found = lineage.families(found + lineage.in_groups(groups))
+        found = table.families(found + table.in_groups(groups))
         self._known = {process.identity for process in found}
         self._watched &= {process.group for process in found}
         self._groups &= {number for process in found for number in (process.pid, process.group)}
@@ -122,3 +132,43 @@ class RememberedTree(PosixTree):
 
     def is_empty(self) -> bool:
         return not self.members()
+
+
+class InheritedTree(RememberedTree):
+    """In the warden, which is a subreaper: the step of a keeper that has died.
+
+    Several keepers may die, and their orphans all become the warden's children. Each tree takes
+    those that it can trace to its own step. The others go to the newest tree, whose grace period
+    ends last, so that no process is notified twice or killed early.
+    """
+
+    def __init__(
+        self,
+        system: Platform,
+        reactor: EventLoop,
+        known: Sequence[Sequence[int]],
+        inheritance: Inheritance,
+    ) -> None:
+        super().__init__(system, reactor, known)
+        self._inheritance = inheritance
+        inheritance.trees.append(self)
+
+    def members_in(self, table: ProcessTable) -> list[Process]:
+        # Another keeper may have died just before this look, and its end-of-file is still unread.
+        # Its orphans would then be in the table with no tree to claim them yet.
+        if self._inheritance.trees[-1] is self and self._inheritance.is_complete():
+            others = (t for t in self._inheritance.trees[:-1] if isinstance(t, InheritedTree))
+            claimed = {process.identity for tree in others for process in tree.members_in(table)}
+            orphans = table.below(os.getpid(), skip=self._reactor.helpers)
+            self._known |= {process.identity for process in orphans} - claimed
+        return super().members_in(table)
+
+    def is_empty(self) -> bool:
+        self._reactor.reap()
+        return not self._system.has_children()
+
+    def has_neighbours(self) -> bool:
+        return bool(self._reactor.helpers) or len(self._inheritance.trees) > 1
+
+    def close(self) -> None:
+        self._inheritance.trees.remove(self)

@@ -1,4 +1,4 @@
-"""Who descends from whom, in one look at the process table."""
+"""Who descends from whom, in one look at the process table. Every process uses this."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Container, Iterable, Sequence
 from .interface import Process
 
 
-class Lineage:
+class ProcessTable:
+    """An index of processes by pid and by parent. It never looks at the system again."""
+
     def __init__(self, processes: Iterable[Process]) -> None:
         self._by_pid: dict[int, Process] = {}
         self._children: defaultdict[int, list[Process]] = defaultdict(list)
@@ -17,6 +19,7 @@ class Lineage:
             self._children[process.parent].append(process)
 
     def find(self, identity: Sequence[int]) -> Process | None:
+        """The process, unless it was gone or its pid had passed to another."""
         process = self._by_pid.get(identity[0])
         return process if process and process.start == identity[1] else None
 
@@ -31,7 +34,8 @@ class Lineage:
         while pending:
             parent = pending.pop()
             for child in self._children[parent.pid]:
-                # The table is not read in one instant: a parent's pid may since have been reused.
+                # The table is not read in one instant. We may read a child, then its parent exits,
+                # and a stranger has that pid when we get to it. That stranger is the younger.
                 if child.pid not in found and child.start >= parent.start:
                     found[child.pid] = child
                     pending.append(child)
@@ -41,4 +45,5 @@ class Lineage:
         return ordered
 
     def in_groups(self, groups: Container[int]) -> list[Process]:
+        """The members of these process groups."""
         return [process for process in self._by_pid.values() if process.group in groups]

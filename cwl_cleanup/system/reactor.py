@@ -1,4 +1,4 @@
-"""The loop, wired to descriptors, signals and child processes."""
+"""The event loop of a warden, a keeper or a command, wired to descriptors, signals and children."""
 
 from __future__ import annotations
 
@@ -9,21 +9,15 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..core.cause import signal_name
 from ..core.loop import Deadline, Loop
 from . import system
-from .interface import Child, Process
+from .interface import Child, Process, Result
 
 _LONGEST_BLOCK = 86400.0
 _MOST_STDERR = 2000
-
-
-class Result(NamedTuple):
-    status: int
-    output: str
-    errors: str
 
 
 class Reactor(Loop):
@@ -40,18 +34,20 @@ class Reactor(Loop):
         self._children: dict[int, Child] = {}
         self._simulated: list[str] = []
         self._selector = selectors.DefaultSelector()
-        self._bell, self._rope = socket.socketpair()
-        self._bell.setblocking(False)
-        self._rope.setblocking(False)
-        signal.set_wakeup_fd(self._rope.fileno(), warn_on_full_buffer=False)
-        self.watch(self._bell.fileno(), self.hear_signals)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_reader.setblocking(False)
+        self._wakeup_writer.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
+        self.watch(self._wakeup_reader.fileno(), self.handle_signals)
 
     def watch(self, fd: int, callback: Callable[[], None], writing: bool = False) -> None:
+        """Call back whenever the descriptor can be read, or with `writing` also written."""
         events = selectors.EVENT_READ | (selectors.EVENT_WRITE if writing else 0)
         is_watched = fd in self._selector.get_map()
         (self._selector.modify if is_watched else self._selector.register)(fd, events, callback)
 
     def forget(self, fd: int) -> None:
+        """Stop watching the descriptor. Call this before closing it."""
         if fd in self._selector.get_map():
             self._selector.unregister(fd)
 
@@ -62,6 +58,7 @@ class Reactor(Loop):
                 key.data()
 
     def receive_signals(self, callback: Callable[[str], None]) -> None:
+        """The callback gets each signal's name, on the loop and not in a signal handler."""
         self._on_signal = callback
 
     def wake(self, name: str | None = None) -> None:
@@ -69,17 +66,19 @@ class Reactor(Loop):
         if name:
             self._simulated.append(name)
         with contextlib.suppress(OSError):
-            self._rope.send(b"\0")
+            self._wakeup_writer.send(b"\0")
 
-    def hear_signals(self) -> None:
+    def handle_signals(self) -> None:
+        """Deal with the signals that have arrived, without waiting for the loop's next turn."""
         with contextlib.suppress(BlockingIOError):
-            for number in dict.fromkeys(self._bell.recv(4096)):
+            for number in dict.fromkeys(self._wakeup_reader.recv(4096)):
                 self._on_signal(signal_name(number))
         while self._simulated:
             self._on_signal(self._simulated.pop())
         self.reap()
 
     def reap(self) -> None:
+        """Collect every child that has exited."""
         for pid, status, stop_signal in system.reap():
             if stop_signal:
                 self.on_stop(pid, stop_signal)
@@ -93,14 +92,14 @@ class Reactor(Loop):
             del self._children[pid]
 
     def start_child(self, argv: Sequence[Any], **popen: Any) -> Child:
-        """Its `returncode` is set when it exits."""
+        """`Popen`, in a process group of its own. Its `returncode` is set when it exits."""
         child = system.start(argv, **popen)
         self._children[child.pid] = child
         system.watch_child(child, self.wake)
         return child
 
     async def wait_exit(self, process: Process, deadline: Deadline) -> bool:
-        """For any process, our child or not."""
+        """Whether the process exited in time. It need not be our child."""
         fd = system.open_exit_watch(process)
         if fd is None:
             return await self.until(lambda: not system.find(process.identity), deadline, every=0.05)
@@ -120,7 +119,10 @@ class Reactor(Loop):
         feed: bytes = b"",
         keep_output: bool = True,
     ) -> Result:
-        """Run a helper. If the deadline passes first, kill it and raise TimeoutError."""
+        """Run a helper command. Raises OSError if it cannot start.
+
+        If the deadline passes first, this kills the command and raises TimeoutError.
+        """
         # Files, not pipes: a daemon that the helper leaves behind could hold a pipe open for ever.
         with system.scratch_file() as given, system.scratch_file() as out:
             with system.scratch_file() as errors:
@@ -137,6 +139,6 @@ class Reactor(Loop):
                     await self.until(lambda: child.returncode is not None, self.after(1))
                     raise TimeoutError(f"`{' '.join(argv[:2])}` did not finish in time")
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_STDERR))
-                complaint = errors.read().decode(errors="replace").strip()
+                tail = errors.read().decode(errors="replace").strip()
             out.seek(0)
-            return Result(child.returncode, out.read().decode(errors="replace"), complaint)
+            return Result(child.returncode, out.read().decode(errors="replace"), tail)

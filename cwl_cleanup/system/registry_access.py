@@ -1,30 +1,35 @@
-"""Finds the registry, and judges whether it and its entries can be trusted."""
+"""Finds the registry, and judges whether it and its entries can be trusted, in any process."""
 
 from __future__ import annotations
 
 import os
+from typing import Literal
 
 from ..core.errors import CleanupError
-from ..core.registry import Complain, Registry
-from ..core.validation import Json
+from ..core.records import HostIdentity, RunOwner
+from ..core.registry import OnError, Registry
 from . import system
 
-LIVE, ORPHANED, FOREIGN = "live", "orphaned", "foreign"
+RunState = Literal["live", "orphaned", "foreign"]
 
 
 def registry_root() -> str:
+    """The absolute path of this user's registry, which need not exist."""
     chosen = os.environ.get("CWL_CLEANUP_DIR", "").strip()
     return os.path.abspath(os.path.expanduser(chosen) if chosen else system.registry_root())
 
 
-def open_registry(complain: Complain, root: str | None = None, create: bool = False) -> Registry:
-    """Whoever can write an entry can have us kill processes and run commands, hence the checks."""
-    registry = Registry(root or registry_root(), complain)
+def open_registry(on_error: OnError, root: str | None = None, create: bool = False) -> Registry:
+    """Raises CleanupError unless only this user can write to it.
+
+    Whoever can write an entry can have us kill processes and run commands.
+    """
+    registry = Registry(root or registry_root(), on_error)
     for directory in (registry.root, registry.live, registry.history):
         try:
             if create and not os.path.lexists(directory):
                 os.makedirs(directory, 0o700, exist_ok=True)
-            problem = system.distrust(directory)
+            problem = system.check_private(directory)
         except OSError as error:
             if isinstance(error, FileNotFoundError) and not create:
                 continue
@@ -37,8 +42,11 @@ def open_registry(complain: Complain, root: str | None = None, create: bool = Fa
     return registry
 
 
-def standing(run: Json, place: Json) -> str:
-    """A pid from another host, boot or pid namespace means nothing here."""
-    if any(run[field] != value for field, value in place.items()):
-        return FOREIGN
-    return ORPHANED if run.get("settled") or not system.find(run["owner"]) else LIVE
+def run_state(run: RunOwner, here: HostIdentity) -> RunState:
+    """Whether the run still has its runner. A run that has ended in doubt is orphaned too.
+
+    A run from another host, boot or pid namespace is foreign: its pids mean nothing here.
+    """
+    if any(run.get(field) != value for field, value in here.items()):
+        return "foreign"
+    return "orphaned" if run.get("settled") or not system.find(run["owner"]) else "live"

@@ -1,4 +1,4 @@
-"""Finds dead runs' containers by their labels, for when the registry is gone."""
+"""Finds dead runs' containers by their labels, for `reap` when the registry is gone."""
 
 from __future__ import annotations
 
@@ -6,43 +6,50 @@ import json
 import os
 import shutil
 
+from ..core.records import ContainerRecord, HostIdentity, Outcome
 from ..core.registry import Registry
 from ..core.settings import Settings
 from ..core.states import end
-from ..core.validation import Json
 from ..resources.containers import labels
 from ..resources.containers.container import OwnContainer
-from ..resources.containers.engine import Engine
-from ..resources.containers.ownership import name_of
-from ..system import registry_access as store
+from ..resources.containers.engine import ContainerEngine
+from ..resources.containers.inspection import Container, labels_of, name_of
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry_access import run_state
 
 ENGINES = ("docker", "podman")
 _ANSWERS_WITHIN = 10.0
 
 
 async def find(reactor: Reactor, registry: Registry) -> list[OwnContainer]:
-    place = system.place()
+    """This user's containers on this machine whose runs are dead and unregistered."""
+    here = system.host_identity()
     # Those in the registry are their entry's business, even if it cannot be read.
-    foreign = {
-        run["id"] for run, _ in registry.runs() if store.standing(run, place) == store.FOREIGN
-    }
+    foreign = {run["id"] for run, _ in registry.runs() if run_state(run, here) == "foreign"}
     registered = set(os.listdir(registry.live) if os.path.isdir(registry.live) else ()) - foreign
     paths = (shutil.which(name) for name in ENGINES if name != "podman" or _has_used_podman())
-    engines = [Engine(reactor, [path], None) for path in paths if path]
+    engines = [ContainerEngine(reactor, [path], None) for path in paths if path]
     listings = await reactor.together(_ours(engine, registry) for engine in engines)
     found = {}
     for engine, containers in zip(engines, listings, strict=True):
         for container in containers:
-            marks = container["Config"]["Labels"]
+            marks = labels_of(container)
             keep = marks.get(labels.KEEP) == "1"
-            if marks.get(labels.RUN) in registered or not _owner_is_dead(marks, place):
+            if marks.get(labels.RUN) in registered or not _owner_is_dead(marks, here):
                 continue
             if labels.ID in marks and (container["State"]["Running"] or not keep):
-                record = {"name": name_of(container), "label": marks[labels.ID], "keep": keep}
-                record["wrapped"] = False  # the labels do not say
-                found[container["Id"]] = OwnContainer(engine, "SIGTERM", [], record, settled=True)
+                record: ContainerRecord = {
+                    "engine": engine.argv,
+                    "site": engine.endpoint,
+                    "name": name_of(container),
+                    "label": marks[labels.ID],
+                    "keep": keep,
+                    "wrapped": False,  # The labels do not say.
+                }
+                found[container["Id"]] = OwnContainer(
+                    engine, "SIGTERM", [], record, client_finished=True
+                )
     return list(found.values())
 
 
@@ -56,34 +63,37 @@ def _has_used_podman() -> bool:
     return user == "0" or "CONTAINER_HOST" in os.environ or any(found)
 
 
-async def _ours(engine: Engine, registry: Registry) -> list[Json]:
+async def _ours(engine: ContainerEngine, registry: Registry) -> list[Container]:
     deadline = engine.reactor.after(_ANSWERS_WITHIN)
-    mine = [f"{labels.USER}={system.user()}", f"{labels.HOST}={system.place()['host']}"]
+    mine = [f"{labels.USER}={system.user()}", f"{labels.HOST}={system.host_identity()['host']}"]
     try:
         words = ["ps", "--all", "--quiet", *(f"--filter=label={label}" for label in mine)]
         listing = await engine.call(words, deadline)
-        # An engine that is installed but not running is common, and no cause for complaint.
+        # An engine that is installed but not running is common, and no error.
         if listing.status != 0 or not listing.output.split():
             return []
         details = await engine.call(["container", "inspect", *listing.output.split()], deadline)
         return list(json.loads(details.output or "[]"))
     except (OSError, ValueError) as error:
-        registry.complain(f"the containers of {engine.argv[0]}: {error}")
+        registry.on_error(f"the containers of {engine.argv[0]}: {error}")
         return []
 
 
-def _owner_is_dead(marks: dict[str, str], place: Json) -> bool:
-    run = labels.owner_of(marks)
-    is_mine = marks.get(labels.USER) == system.user() and marks.get(labels.HOST) == place["host"]
-    if run is None or not is_mine or run["machine"] != labels.machine():
+def _owner_is_dead(marks: dict[str, str], here: HostIdentity) -> bool:
+    owner = labels.owner_of(marks)
+    if owner is None or marks.get(labels.USER) != system.user():
         return False
-    if run["boot"] != place["boot"]:
-        return bool(run["machine"])  # provably this machine, which has been restarted since
-    return store.standing(run, place) == store.ORPHANED
+    machine, run = owner
+    if run["host"] != here["host"] or machine != labels.machine():
+        return False
+    if run["boot"] != here["boot"]:
+        return bool(machine)  # It is provably this machine, which has been restarted since.
+    return run_state(run, here) == "orphaned"
 
 
-async def reap(reactor: Reactor, registry: Registry, grace: float | None) -> list[Json]:
+async def reap(reactor: Reactor, registry: Registry, grace: float | None) -> list[Outcome]:
+    """End what `find` finds."""
     strays = await find(reactor, registry)
     deadline = reactor.after(Settings().grace if grace is None else grace)
     await reactor.together(end(stray, reactor, deadline) for stray in strays)
-    return [stray.outcome(system.place()["host"]) for stray in strays]
+    return [stray.outcome(system.host_identity()["host"]) for stray in strays]

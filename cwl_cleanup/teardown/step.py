@@ -8,42 +8,63 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
+from ..core import verdict
 from ..core.loop import Deadline
-from ..core.records import allowance
+from ..core.records import FindingsRecord, StepRecord
 from ..core.report import Findings
-from ..core.states import UNCONFIRMED, Resource, end
-from ..core.validation import Json
+from ..core.states import Resource, end
+from ..core.steps import allowance
 from ..resources.commands import Command
 from ..resources.containers import adopted, clients
-from ..resources.containers.container import Containers, OwnContainer
-from ..resources.containers.engine import Engine, Share
+from ..resources.containers.container import OwnContainer
+from ..resources.containers.engine import ContainerEngine, Share
 from ..resources.directories import holds_anything
 from ..resources.processes.roles import ENGINE, SPARED
 from ..resources.processes.tree import Processes
 from ..system import system
 from ..system.interface import Identity, Process, Tree
-from ..system.process_table import Lineage
+from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
 
 _MOST_RECORDED = 500
+_PROOFS_TAKE_UP_TO = 45.0
+
+Save = Callable[[FindingsRecord | None], None]
+"""Stores the step's record in its keeper's entry, with the findings once there are any."""
 
 
-class StepEnding:
+def must_be_stored(findings: FindingsRecord) -> bool:
+    """Whether whoever ends the run needs these findings, even if every process of ours dies."""
+    return bool(findings["kept"] or verdict.unproved(findings["resources"]))
+
+
+def longest_teardown(step: StepRecord, grace: float | None) -> float:
+    """By when a keeper that is not stuck will have reported, whatever engines and helpers do."""
+    return allowance(step, grace) + _PROOFS_TAKE_UP_TO
+
+
+class StepTeardown:
+    """Ends what is in one step's tree and record, and nothing else. It runs on the event loop.
+
+    It adds what it learns to `step` and saves that at once, so that a successor could take over.
+    """
+
     def __init__(
         self,
         reactor: Reactor,
         tree: Tree,
-        step: Json,
+        step: StepRecord,
         env: Mapping[str, str] | None,
-        save: Callable[[], None],
+        save: Save,
         share: Share | None = None,
     ) -> None:
-        """`save` stores `step`, which this changes so that a successor could take over."""
-        self.findings = Findings()
+        """`env` is the tool's environment, for the engine and the teardown command."""
         self.left_alone: set[Identity] = set()
+        """The processes that stay: spared, or beyond our power."""
         self.client_exited_cleanly = False
-        self.complaint = ""
-        """What a failed teardown command wrote to stderr: for the log, never the registry."""
+        self.command_stderr = ""
+        """What a failed teardown command said: for the log, never the registry."""
+        self._findings = Findings()
         self._reactor = reactor
         self._tree = tree
         self._step = step
@@ -51,55 +72,80 @@ class StepEnding:
         self._save = save
         self._share = share
         self._claimed: set[object] = set()
-        self._processes = self._new_sweep(last=False)
+        self._processes = self._new_sweep(is_last=False)
 
     @functools.cached_property
     def _host(self) -> str:
-        return str(system.place()["host"])  # most steps end with nothing to report
+        return system.host_identity()["host"]  # Most steps end with nothing to report.
 
     def look(self) -> list[Process]:
         """The processes that we would have to end. They go on record, in case we are killed."""
-        roles = self._processes.survey()
-        left = list(dict.fromkeys(self._processes.remaining + roles[ENGINE]))
+        roles = self._processes.scan()
+        left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
         return left
+
+    async def run(self, grace: Deadline, unfinished: bool) -> FindingsRecord:
+        """End the step, and save the findings if they `must_be_stored`. It never raises.
+
+        `unfinished` says that the step was cut short, so that its output directory is to be kept.
+        """
+        try:
+            await self._end_everything(grace, unfinished)
+            self._report_survivors()
+        except Exception as error:
+            why = f"its teardown failed: {error!r}"
+            self._findings.resources.append(
+                verdict.unconfirmed_outcome(
+                    "process", self._step["program"], self._host, why, self._step["name"]
+                )
+            )
+        directory = self._step["directory"]
+        if unfinished and directory and holds_anything(directory):
+            self._findings.kept.append(directory)
+        findings = self._findings.to_record()
+        if must_be_stored(findings):
+            self._save(findings)
+        return findings
+
+    async def _end_everything(self, grace: Deadline, unfinished: bool) -> None:
+        self._processes = self._new_sweep(is_last=False)
+        self._processes.scan()
+        # Of a step cut short we also report what left by itself, except the engine's own processes.
+        expected = "container" if self._step["container"] else "process"
+        first = [self._processes, *self._containers(late=False)]
+        self._processes.continue_unnotified()
+        await self._end(first, grace, expected if unfinished else None)
+        if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
+            # A process may have started a client after our first look, and before it was ended.
+            # Now nothing can start one any more, so this second look is the last.
+            self._processes.scan()
+            await self._end(self._containers(late=True), grace)
+            await self._sweep()
+        if teardown := self._step["teardown"]:
+            self._step["teardown"] = None  # At most once, even if we are killed half-way through.
+            self._save(None)
+            argv, timeout = teardown["argv"], teardown["timeout"]
+            command = Command(
+                self._reactor, "teardown", argv, timeout, self._env, self._step["directory"]
+            )
+            await self._end([command], grace)
+            self.command_stderr = command.stderr
+            await self._sweep()
 
     def _record(self, processes: list[Process]) -> None:
         known = self._step["processes"]
         if any(list(process.identity) not in known for process in processes[:_MOST_RECORDED]):
             others = [list(p.identity) for p in processes[:_MOST_RECORDED]]
             self._step["processes"] = known[:1] + [p for p in others if p not in known[:1]]
-            self._save()
+            self._save(None)
 
-    async def run(self, grace: Deadline, unfinished: bool) -> Findings:
-        self._processes = self._new_sweep(last=False)
-        self._processes.survey()
-        # Of a step cut short we also report what left by itself, except the engine's own processes.
-        expected = "container" if self._step["container"] else "process"
-        first = [self._processes, *self._containers(late=False)]
-        self._processes.wake_the_unnotified()
-        await self._end(first, grace, expected if unfinished else None)
-        if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
-            # Nothing can start a client any more, so this second look is the last.
-            self._processes.survey()
-            await self._end(self._containers(late=True), grace)
-            await self._sweep()
-        if teardown := self._step["teardown"]:
-            self._step["teardown"] = None  # at most once, even if we are killed half-way through
-            self._save()
-            command = Command(self._reactor, "teardown", teardown["argv"], teardown["timeout"])
-            await self._end([command.within(self._env, self._step["directory"])], grace)
-            self.complaint = command.complaint
-            await self._sweep()
-        self._report_the_rest(unfinished)
-        return self.findings
-
-    def _new_sweep(self, last: bool) -> Processes:
-        return Processes(self._reactor, self._tree, self._step, self.left_alone, last)
+    def _new_sweep(self, is_last: bool) -> Processes:
+        return Processes(self._reactor, self._tree, self._step, self.left_alone, is_last)
 
     async def _sweep(self) -> None:
-        if self._processes.state != UNCONFIRMED:
-            self._processes = self._new_sweep(last=True)
+        if self._processes.state != "unconfirmed":
+            self._processes = self._new_sweep(is_last=True)
             await self._end([self._processes], self._reactor.after(2))
 
     async def _end(
@@ -107,40 +153,42 @@ class StepEnding:
     ) -> None:
         await self._reactor.together(end(r, self._reactor, grace) for r in resources)
         for resource in resources:
-            was_pressed = resource.count and len(resource.events) > 1
-            if was_pressed or resource.state == UNCONFIRMED or resource.kind == expected:
-                self.findings.resources.append(resource.outcome(self._host, self._step["name"]))
+            was_signalled = resource.count and len(resource.events) > 1
+            if was_signalled or resource.state != "gone" or resource.kind == expected:
+                self._findings.resources.append(resource.outcome(self._host, self._step["name"]))
             if isinstance(resource, adopted.Adopted):
                 self.left_alone.update(resource.left_alone)
-                self._spare("container", resource.strangers, "not proved to be this step's")
+                self._spare("container", resource.unproved, "not proved to be this step's")
 
     def _containers(self, late: bool) -> list[Resource]:
-        found: list[Containers] = []
+        found: list[Resource] = []
         engine_processes = self._processes.roles[ENGINE]
-        lineage, pids = Lineage(engine_processes), {p.pid for p in engine_processes}
+        table, pids = ProcessTable(engine_processes), {p.pid for p in engine_processes}
         tops = {p: system.command_line(p) for p in engine_processes if p.parent not in pids}
         signal = self._step["signal"] or "SIGTERM"
 
         own = self._step["container"]
         ours = [p for p, argv in tops.items() if own and clients.runs(argv, own)]
         if own and (ours or late) and self._claim("own"):
-            engine = Engine(self._reactor, own["engine"], self._env, own["site"], self._share)
+            engine = ContainerEngine(
+                self._reactor, own["engine"], self._env, own["site"], self._share
+            )
             found.append(OwnContainer(engine, signal, ours, own, self.client_exited_cleanly))
         for record in self._step["adopted"] if self._claim("recorded") else []:
-            engine = Engine(self._reactor, record["engine"], self._env, record["site"])
+            engine = ContainerEngine(self._reactor, record["engine"], self._env, record["site"])
             found.append(adopted.Adopted(engine, signal, record))
         for top, argv in tops.items():
             # A monitor that outlives the clients is a detached container's.
             client = clients.parse(argv) or (clients.parse_monitor(argv) if late else None)
             is_ours = top in ours or (own and own["name"] in argv)
             if client and not is_ours and self._claim(top.identity):
-                family = lineage.families([top])
+                family, save = table.families([top]), functools.partial(self._save, None)
                 found.append(
                     adopted.adopt(
-                        self._reactor, client, family, self._step, self._tree.members, self._save
+                        self._reactor, client, family, self._step, self._tree.members, save
                     )
                 )
-        return list(found)
+        return found
 
     def _claim(self, key: object) -> bool:
         is_new = key not in self._claimed
@@ -148,21 +196,15 @@ class StepEnding:
         return is_new
 
     def _spare(self, kind: str, names: list[str], why: str) -> None:
-        where = {"step": self._step["name"], "host": self._host}
-        self.findings.spared += ({"kind": kind, "name": n, "why": why, **where} for n in names)
+        self._findings.spared += (
+            {"kind": kind, "name": name, "why": why, "step": self._step["name"], "host": self._host}
+            for name in names
+        )
 
-    def _report_the_rest(self, unfinished: bool) -> None:
+    def _report_survivors(self) -> None:
         spared = self._processes.roles[SPARED]
         pids = {process.pid for process in spared}
         daemons = [p for p in spared if p.parent not in pids and p.identity not in self.left_alone]
         self._spare("process", [process.name for process in daemons], "a shared daemon")
-        self.left_alone.update(process.identity for process in spared + self._processes.remaining)
-        self._record(self._processes.remaining)
-        directory = self._step["directory"]
-        if unfinished and directory and holds_anything(directory):
-            self.findings.kept.append(directory)
-
-
-def longest_ending(step: Json, grace: float | None) -> float:
-    """By when a keeper that is not stuck will have reported, whatever engines and helpers do."""
-    return allowance(step, grace) + 45
+        self.left_alone.update(process.identity for process in spared + self._processes.living)
+        self._record(self._processes.living)

@@ -1,4 +1,7 @@
-"""Where our own processes begin."""
+"""Where the warden's process begins. `system.launch` makes its command line.
+
+Besides being a warden, the process can do two jobs for one: `reap` and `take-over`.
+"""
 
 from __future__ import annotations
 
@@ -8,48 +11,46 @@ import os
 import sys
 from collections.abc import Callable
 
-from ..core import records
 from ..core.cause import WARDEN_DIED
-from ..core.registry import Registry, RunFolder
+from ..core.records import RunRecord
+from ..core.registry import Registry, RunFolder, ignore
 from ..core.report import Report
 from ..core.text import printable
-from ..core.validation import Json
 from ..system import system
 from ..system.reactor import Reactor
-from ..teardown import recover as orphans
-from .warden import Warden
+from ..teardown.recover import neglected, recover
+from .warden import serve
 
 
 def main(job: str, *arguments: str) -> None:
-    jobs: dict[str, Callable[..., None]] = {"guard": _guard, "reap": _reap, "take-over": _take_over}
+    """Do the job, and exit. Every release must keep the jobs' names and arguments."""
+    jobs: dict[str, Callable[..., None]] = {"guard": _serve, "reap": _reap, "take-over": _take_over}
     jobs[job](Reactor(), *arguments)
     sys.stdout.flush()
-    os._exit(0)  # the runner is waiting, and there is nothing to finalise
+    os._exit(0)  # The runner is waiting, and there is nothing to finalise.
 
 
-def _guard(reactor: Reactor, *arguments: str) -> None:
-    warden = Warden(reactor, *system.warden_sockets(arguments))
-    system.become("warden", reactor, warden.on_signal)
-    reactor.run(warden.serve())
+def _serve(reactor: Reactor, *arguments: str) -> None:
+    reactor.run(serve(reactor, *system.warden_sockets(arguments)))
 
 
 def _reap(reactor: Reactor, root: str) -> None:
-    """What every new run does for its user's orphans."""
-    registry = Registry(root, lambda problem: None)
+    """What every new run does for its user's orphans. Each line printed goes to the run's log."""
+    registry = Registry(root, ignore)
 
-    async def settle_and_say(run: Json, folder: RunFolder) -> None:
+    async def recover_and_say(run: RunRecord, folder: RunFolder) -> None:
         with contextlib.suppress(TimeoutError):
-            data = await orphans.settle(reactor, registry, run, folder)
+            data = await recover(reactor, registry, run, folder)
             if data and data["resources"]:
-                print(f"reaped the dead run {printable(run['name'])}: {Report(data)}")
+                print(f"reaped the dead run {printable(run['name'])}: {Report(data)}", flush=True)
 
-    reactor.run(reactor.together(settle_and_say(*pair) for pair in orphans.neglected(registry)))
+    reactor.run(reactor.together(recover_and_say(*pair) for pair in neglected(registry)))
 
 
 def _take_over(reactor: Reactor, root: str, run_id: str) -> None:
-    """For a runner whose warden has died."""
+    """For a runner whose warden has died. It reads the report from our stdout."""
     system.become("warden", reactor, lambda name: None)
-    registry = Registry(root, lambda problem: None)
+    registry = Registry(root, ignore)
     folder = registry.folder(run_id)
-    if run := folder.read("run", records.RUN):
-        print(json.dumps(reactor.run(orphans.settle(reactor, registry, run, folder, WARDEN_DIED))))
+    if run := folder.read("run", RunRecord):
+        print(json.dumps(reactor.run(recover(reactor, registry, run, folder, WARDEN_DIED))))

@@ -1,27 +1,44 @@
-"""The warden's keepers: an emptied one takes the next step; a killed one's step ends here."""
+"""The warden's keepers: an emptied one takes the next step, and a dead one's step ends here."""
 
 from __future__ import annotations
 
 import errno
+import functools
 import itertools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from ..core.loop import Deadline
-from ..core.records import STEP
+from ..core.messages import (
+    Ended,
+    KeeperToWarden,
+    ProcessAttributes,
+    ProcessScan,
+    Refused,
+    Signalled,
+    Start,
+    StepNews,
+    StepOrder,
+    Unrecorded,
+    WardenToKeeper,
+    refusal,
+    unhandled,
+)
+from ..core.records import FindingsRecord
 from ..core.registry import RunFolder
-from ..core.report import unconfirmed
-from ..core.states import Grace
-from ..core.validation import Json
-from ..keeper.keeper import Keeper, refusal, tool_environment
+from ..core.report import Findings
+from ..core.settings import Settings
+from ..core.steps import StepSpec, grace_of
+from ..keeper.config import KeeperConfig
+from ..keeper.keeper import Keeper
 from ..system import system
-from ..system.channel import Channel
-from ..system.interface import Identity
-from ..system.process_table import Lineage
+from ..system.channel import Channel, close_all
+from ..system.interface import Identity, Inheritance
+from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
-from ..teardown.step import StepEnding, longest_ending
+from ..teardown.step import StepTeardown, longest_teardown
+from .rescue import Rescue
 from .shared_calls import SharedCalls
 
 if system.can_fork or TYPE_CHECKING:
@@ -31,193 +48,219 @@ _MOST_IDLE = 16
 _FEW_STEPS = 3
 
 
-class Member:
-    """The warden's view of one keeper."""
+class _Member:
+    """The warden's view of one keeper: a process behind a `channel`, or on Windows an object."""
 
-    def __init__(self, number: int, heritage: Json) -> None:
+    def __init__(self, number: int, attributes: ProcessAttributes) -> None:
         self.number = number
-        self.heritage = heritage
+        self.attributes = attributes
         self.pid = os.getpid()
-        self.channel: Channel | None = None
+        self.channel: Channel[KeeperToWarden, WardenToKeeper] | None = None
         self.local: Keeper | None = None
-        self.start: Json | None = None
-        self.rescue: Grace | None = None
+        self.start: Start | None = None
+        self.requested_grace: float | None = None
+        self.rescue: Rescue | None = None
 
-    def tell(self, message: Json, stdio: list[int] | None = None) -> None:
+    def send(self, message: WardenToKeeper) -> None:
+        if self.channel:
+            self.channel.send(message)
+
+    def send_signal(self, name: str) -> None:
+        # Once its channel has closed, it may have been reaped and its pid reused.
+        if self.channel and self.channel.is_open and (process := system.process(self.pid)):
+            system.send_signal(process, name)
+
+    def retire(self) -> None:
         if self.local:
-            self.local.handle(message, stdio or [])
-            return
-        try:
-            if self.channel:
-                self.channel.send(message, stdio or ())
-        finally:
-            for fd in stdio or ():
-                os.close(fd)
+            self.local.close()
+        if self.channel:
+            self.channel.close()
 
 
-class Pool:
+class KeeperPool:
+    """Gives each step a keeper. Use it from the warden's event loop only."""
+
     def __init__(
         self,
         reactor: Reactor,
         folder: RunFolder,
-        birthright: Callable[[], forked.Birthright],
-        forward: Callable[[Json], None],
+        config: KeeperConfig,
+        forward: Callable[[StepNews | Signalled | Unrecorded], None],
     ) -> None:
-        self.busy: dict[int, Member] = {}
-        self.left_alone: set[Identity] = set()
+        """`forward` gets the keepers' messages that are not for the pool itself."""
         self._reactor = reactor
         self._folder = folder
-        self._birthright = birthright
+        self._config = config
         self._forward = forward
-        self._idle: list[Member] = []
+        self._busy: dict[int, _Member] = {}
+        self._idle: list[_Member] = []
         self._pids: set[int] = set()
+        self._left_alone: set[Identity] = set()
+        self._inheritance = Inheritance(self._knows_of_every_death)
         self._numbers = itertools.count(1)
         self._calls = SharedCalls(reactor)
-        self._stopping = False
-        self._user = system.heritage().get("user")
+        self._is_stopping = False
+        self._user = system.process_attributes().get("user")
 
-    def start(self, message: Json, stdio: list[int]) -> None:
+    @property
+    def is_idle(self) -> bool:
+        """Whether every step has been reported over."""
+        return not self._busy
+
+    def start(self, message: Start, stdio: list[int]) -> None:
+        """Hand the step and its descriptors to a keeper, or refuse it."""
         try:
-            member = self._take(message["heritage"])
+            member = self._take(message["attributes"])
         except OSError as error:
-            for fd in stdio:
-                os.close(fd)
+            close_all(stdio)
             self._forward(refusal(message["id"], error))
             return
-        member.start = message
-        self.busy[message["id"]] = member
-        member.tell(message, stdio)
+        member.start, member.requested_grace = message, None
+        self._busy[message["id"]] = member
+        if member.channel:
+            member.channel.send(message, stdio)
+        elif member.local:
+            member.local.start(message, stdio)
 
-    def _take(self, heritage: Json) -> Member:
-        if heritage.get("user") != self._user:  # the tool would get privileges that were dropped
+    def pass_on(self, order: StepOrder) -> None:
+        """Give the order to whoever has the step. It is dropped if the step is over."""
+        member = self._busy.get(order["id"])
+        if member is None:
+            return
+        if order["type"] == "stop":
+            member.send_signal("SIGCONT")
+            if order["grace"] is not None:
+                member.requested_grace = order["grace"]
+                if member.rescue:
+                    member.rescue.shorten(order["grace"])
+        if member.local:
+            member.local.obey(order)
+        member.send(order)
+
+    def follow_runner(self, name: str) -> None:
+        """Pass the runner's SIGTSTP or SIGCONT on to every step."""
+        for member in self._busy.values():
+            member.send({"type": "job-control", "name": name})
+
+    def stop_all(self, reason: str, grace: float | None) -> None:
+        """Begin to end every step, or shorten their grace periods. It returns at once."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            steps = [member.start["step"] for member in self._busy.values() if member.start]
+            longest = max((longest_teardown(step, grace) for step in steps), default=0)
+            self._reactor.start(self._kill_stuck_keepers(longest))
+        # One look at the process table for all: a look for each would grow with their square.
+        at, newest = time.monotonic(), system.newest_pid()
+        table = ProcessTable(system.processes()) if len(self._busy) > _FEW_STEPS else None
+        for number, member in list(self._busy.items()):
+            scan: ProcessScan | None = None
+            if table:
+                scan = {
+                    "at": at,
+                    "newest": newest,
+                    "pids": [p.pid for p in table.below(member.pid)],
+                }
+            self.pass_on(
+                {"type": "stop", "id": number, "reason": reason, "grace": grace, "scan": scan}
+            )
+        while self._idle:
+            member = self._idle.pop()
+            member.send_signal("SIGCONT")
+            member.retire()
+
+    async def wait_keepers_gone(self) -> None:
+        """After `stop_all`: returns when every step is over, and its keeper has exited."""
+        await self._reactor.until(lambda: self.is_idle)
+        if not await self._reactor.until(
+            lambda: self._pids.isdisjoint(self._reactor.helpers), self._reactor.after(2)
+        ):
+            self._reactor.helpers -= self._pids  # `sweep` will end them.
+
+    async def sweep(self, name: str, spare: Sequence[str]) -> FindingsRecord:
+        """End what is still below the warden, which is whatever slipped past a dead keeper."""
+        if not system.has_children():
+            return Findings().to_record()
+        self._reactor.helpers.clear()
+        spec = StepSpec.helper(Settings())._replace(name=name, spare=spare)
+        tree, step = system.new_tree(self._reactor), spec.to_record(0, "leftovers")
+        teardown = StepTeardown(self._reactor, tree, step, None, lambda findings: None)
+        teardown.left_alone = self._left_alone
+        return await teardown.run(self._reactor.after(1), unfinished=False)
+
+    def _take(self, attributes: ProcessAttributes) -> _Member:
+        if attributes.get("user") != self._user:  # The tool would get privileges that were dropped.
             why = "the runner's user or groups have changed since its scope opened"
             raise PermissionError(errno.EPERM, f"{why}; open the scope afterwards")
         while self._idle:
             member = self._idle.pop()
-            if member.heritage == heritage:
+            if member.attributes == attributes:
                 return member
-            self._retire(member)  # it would pass on a stale umask or limit
-        member = Member(next(self._numbers), heritage)
+            member.retire()  # It would pass on a stale umask or limit.
+        member = _Member(next(self._numbers), attributes)
+        on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
-            member.local = Keeper(
-                self._reactor, self._folder, member.number, lambda m: self._hear(member, m)
-            )
+            member.local = Keeper(self._reactor, self._folder, member.number, on_message)
             return member
-        member.pid, member.channel = forked.fork(self._birthright(), member.number, heritage)
+        member.pid, sock = forked.fork(self._config, member.number, attributes)
         self._reactor.helpers.add(member.pid)
         self._pids = self._pids & self._reactor.helpers | {member.pid}
-        self._reactor.watch(member.channel.socket.fileno(), lambda: self._listen(member))
+        member.channel = Channel(self._reactor, sock, on_message, lambda: self._on_death(member))
         return member
 
-    def _retire(self, member: Member) -> None:
-        if member.local:
-            member.local.close()
-        if member.channel:
-            self._reactor.forget(member.channel.socket.fileno())
-            member.channel.socket.close()
-            member.channel = None
+    async def _kill_stuck_keepers(self, seconds: float) -> None:
+        if not await self._reactor.until(lambda: self.is_idle, self._reactor.after(seconds)):
+            for member in self._busy.values():
+                member.send_signal("SIGKILL")  # Its step then falls to us.
 
-    def tell(self, message: Json) -> None:
-        if member := self.busy.get(message["id"]):
-            member.tell(message)
-            if member.rescue and message.get("grace") is not None:
-                member.rescue.shorten(message["grace"])
-
-    def tell_all(self, message: Json) -> None:
-        for member in list(self.busy.values()):
-            member.tell(message)
-
-    def stop_all(self, reason: str, grace: float | None) -> None:
-        self._stopping = True
-        # One look at the process table for all: a look for each would grow with their square.
-        look = {"at": time.monotonic(), "newest": system.newest_pid()}
-        lineage = Lineage(system.processes()) if len(self.busy) > _FEW_STEPS else None
-        for number, member in list(self.busy.items()):
-            message: Json = {"type": "stop", "id": number, "reason": reason, "grace": grace}
-            if lineage:
-                message["sighting"] = {**look, "pids": [p.pid for p in lineage.below(member.pid)]}
-            self.tell(message)
-            self._signal(member, "SIGCONT")
-        while self._idle:
-            self._retire(self._idle.pop())
-
-    def _signal(self, member: Member, name: str) -> None:
-        if member.channel and (process := system.process(member.pid)):
-            system.send_signal(process, name)
-
-    def longest_ending(self, grace: float | None) -> float:
-        steps = (member.start["step"] for member in self.busy.values() if member.start)
-        return max((longest_ending(step, grace) for step in steps), default=0)
-
-    async def wait_steps_over(self, overdue: Deadline) -> None:
-        if not await self._reactor.until(lambda: not self.busy, overdue):
-            for member in self.busy.values():
-                self._signal(member, "SIGKILL")  # it is stuck; its step falls to us
-            await self._reactor.until(lambda: not self.busy)
-
-    async def wait_keepers_gone(self) -> None:
-        def gone() -> bool:
-            return self._pids.isdisjoint(self._reactor.helpers)
-
-        if not await self._reactor.until(gone, self._reactor.after(2)):
-            self._reactor.helpers -= self._pids  # the last sweep will end them
-
-    def _listen(self, member: Member) -> None:
-        messages = member.channel.receive() if member.channel else []
-        for message in messages or ():
-            self._hear(member, message)
-        if messages is None:
-            self._signal(member, "SIGKILL")
-            self._retire(member)
-            if member in self._idle:
-                self._idle.remove(member)
-                self._folder.remove(f"keeper-{member.number}")
-            if member.start:
-                member.rescue = Grace(self._reactor.clock, member.start["step"]["grace"])
-                self._reactor.start(self._rescue(member, member.start, member.rescue))
-
-    def _hear(self, member: Member, message: Json) -> bool:
-        kind = message["type"]
-        if kind == "call":
-            self._calls.add(message, member.tell, alone=len(self.busy) == 1)
-            return True
-        if kind == "changed" and member.start:
-            member.start["step"] = message["step"]
-            return True
-        if kind == "started" and member.start and message["process"]:
-            member.start["step"]["processes"] = [list(message["process"])]
-        elif kind in ("ended", "refused"):
-            member.start = None
-            del self.busy[message["id"]]
-            self.left_alone.update((pid, start) for pid, start in message.pop("left", ()))
-            if message["retired"] or self._stopping or len(self._idle) >= _MOST_IDLE:
-                self._retire(member)
-            else:
-                self._idle.append(member)
-        self._forward(message)
+    def _on_message(self, member: _Member, message: KeeperToWarden) -> bool:
+        match message["type"]:
+            case "call":
+                self._calls.add(message, member.send, alone=len(self._busy) == 1)
+            case "changed":
+                if member.start:
+                    member.start["step"] = message["step"]
+            case "started":
+                if member.start and message["process"]:
+                    member.start["step"]["processes"] = [list(message["process"])]
+                self._forward(message)
+            case "ended" | "refused":
+                self._on_step_over(member, message)
+            case "warning" | "signalled" | "unrecorded":
+                self._forward(message)
+            case _:
+                unhandled(message)
         return True
 
-    async def _rescue(self, member: Member, start: Json, grace: Grace) -> None:
-        # Its orphans become ours at the moment that it can be reaped.
-        await self._reactor.until(lambda: member.pid not in self._reactor.helpers, grace)
-        entry, step = f"keeper-{member.number}", start["step"]
-        if recorded := self._folder.read(entry, {"step": (STEP, None)}):
-            step = recorded["step"] if (recorded["step"] or {}).get("id") == step["id"] else step
-        myself = system.process(os.getpid())
-        assert myself
-
-        def save(findings: Json | None = None) -> None:
-            self._folder.write(
-                entry, {"keeper": myself.identity, "step": step, "findings": findings}
-            )
-
-        tree = system.inherited_tree(self._reactor, step["processes"])
-        ending = StepEnding(self._reactor, tree, step, tool_environment(start["launch"]), save)
-        ending.left_alone = self.left_alone
-        findings = await ending.run(grace, unfinished=True)
-        if findings.kept or unconfirmed(findings.resources):
-            save(findings.to_json())
+    def _on_step_over(self, member: _Member, message: Ended | Refused) -> None:
+        member.start = None
+        del self._busy[message["id"]]
+        retired = False
+        if message["type"] == "ended":
+            self._left_alone.update((pid, start) for pid, start in message["left"])
+            retired = message["retired"]
+        if retired or self._is_stopping or len(self._idle) >= _MOST_IDLE:
+            member.retire()
         else:
-            self._folder.remove(entry)
-        ended = {"type": "ended", "id": step["id"], "status": None, "stopped": "its keeper died"}
-        self._hear(member, {**ended, "findings": findings.to_json(), "retired": True})
+            self._idle.append(member)
+        self._forward(message)
+
+    def _on_death(self, member: _Member) -> None:
+        # It has closed its socket, so it is of no more use even if it has not exited.
+        if member.pid in self._reactor.helpers and (process := system.process(member.pid)):
+            system.send_signal(process, "SIGKILL")
+        if member in self._idle:
+            self._idle.remove(member)
+            self._folder.remove(f"keeper-{member.number}")
+        if member.start:
+            grace = grace_of(member.start["step"], member.requested_grace)
+            member.rescue = Rescue(
+                self._reactor, self._folder, member.number, member.start, grace, self._inheritance
+            )
+            self._reactor.start(self._rescue(member, member.rescue))
+
+    async def _rescue(self, member: _Member, rescue: Rescue) -> None:
+        self._on_step_over(member, await rescue.run(member.pid, self._left_alone))
+
+    def _knows_of_every_death(self) -> bool:
+        waiting = (member for member in self._busy.values() if not member.rescue)
+        return all(system.process(member.pid) for member in waiting)

@@ -1,4 +1,7 @@
-"""Merges keepers' engine calls. Twenty `docker rm` commands cost far more than one for twenty."""
+"""In the warden: merges the keepers' engine calls.
+
+Twenty `docker rm` commands cost far more than one command for twenty containers.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,24 @@ import contextlib
 import json
 from collections.abc import Callable
 
-from ..core.validation import Json
+from ..core.messages import Call, Called
 from ..system.reactor import Reactor
 
 _GATHER_FOR = 0.02
 _CALL_LIMIT = 15.0
 
-Batch = list[tuple[Json, Callable[[Json], object]]]
+Batch = list[tuple[Call, Callable[[Called], object]]]
 
 
 class SharedCalls:
+    """Gathers like calls for a moment, makes one, and gives each caller the whole result."""
+
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
         self._waiting: dict[str, Batch] = {}
 
-    def add(self, call: Json, answer: Callable[[Json], object], alone: bool) -> None:
+    def add(self, call: Call, answer: Callable[[Called], object], alone: bool) -> None:
+        """Returns at once. If its step is `alone`, there is no other call to wait for."""
         key = json.dumps([call["argv"], call["env"]])
         if key not in self._waiting:
             self._waiting[key] = []

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from support import (
+    DAEMON,
     READY,
     RUN,
     STUBBORN,
@@ -14,40 +15,14 @@ from support import (
     ended,
     kill_all_of_ours,
     no_engines,
+    orphaned,
     python,
     reports,
     shell,
     stand_in,
+    started,
     terminated,
 )
-
-DAEMON = f"(setsid sleep 1000 &); sleep 1000 & {READY}; wait"
-
-
-def started(trial, script=DAEMON, *flags):
-    count = len(list(trial.directory.glob("*.ready.*")))
-    run = shell(trial, script, *flags)
-    run.wait_ready(count + 1)
-    return run
-
-
-def orphaned(trial, *flags):
-    """A run whose runner, warden and keeper were killed together, and its folder."""
-    before = set(trial.registry.glob("live/*"))
-    run = started(trial, DAEMON, *flags)
-    (folder,) = set(trial.registry.glob("live/*")) - before
-
-    def is_counted():
-        seen = folder / "seen.json"
-        listed = json.loads(seen.read_text())["steps"][0]["processes"] if seen.exists() else []
-        return len(run.processes("sleep")) == 2 and {p.pid for p in run.processes("sleep")} <= {
-            pid for pid, _ in listed
-        }
-
-    run.wait_until(is_counted, "a census")
-    kill_all_of_ours(run)
-    assert len(run.processes()) == 3
-    return run, folder
 
 
 def edit(path, change):
@@ -58,7 +33,7 @@ def edit(path, change):
 
 def test_ps_shows_the_tree_and_marks_orphans(trial):
     live = started(trial, DAEMON, "--name=alive")
-    orphaned(trial, "--name=dead")
+    orphaned(trial, 1, "--name=dead")
     alive, dead = as_json(trial, "ps")["runs"]
     assert (alive["name"], alive["state"], dead["name"], dead["state"]) == (
         "alive",
@@ -133,7 +108,7 @@ def test_cancel_ends_one_scope_of_a_service(trial):
 
 def test_two_reaps_at_once_end_the_orphan_and_nothing_else(trial):
     live, bystander = started(trial), trial.start(["sleep", "1000"])
-    run, folder = orphaned(trial)
+    ((run, folder),) = orphaned(trial)
     assert "Would end" in command(trial, "reap", "--dry-run").stdout
     assert len(run.processes()) == 3
     reaps = [trial.start(["cwl-cleanup", "reap", "--json"], no_engines(trial)) for _ in range(2)]
@@ -145,14 +120,14 @@ def test_two_reaps_at_once_end_the_orphan_and_nothing_else(trial):
 
 
 def test_a_new_run_reaps_orphans(trial):
-    run, folder = orphaned(trial, "--name=old")
+    ((run, folder),) = orphaned(trial, 1, "--name=old")
     assert "reaped the dead run old: cleared 3 processes" in ended(shell(trial, "true")).stderr
     assert not run.wait_empty(5)
     assert not folder.exists()
 
 
 def test_reap_spares_a_reused_pid(trial):
-    run, folder = orphaned(trial)
+    ((run, folder),) = orphaned(trial)
     bystander = trial.start(["sleep", "1000"])
     (process,) = bystander.processes()
     edit(
@@ -166,7 +141,7 @@ def test_reap_spares_a_reused_pid(trial):
 
 @pytest.mark.parametrize("field", ["host", "boot", "namespace"])
 def test_reap_and_cancel_leave_an_entry_from_elsewhere(trial, field):
-    run, folder = orphaned(trial)
+    ((run, folder),) = orphaned(trial)
     edit(folder / "run.json", lambda record: record.update({field: "another"}))
     assert command(trial, "reap").stdout == "Nothing to reap.\n"
     assert "cancel it from there" in command(trial, "cancel", "sh", status=2).stderr
@@ -185,7 +160,7 @@ DAMAGE = {
 @pytest.mark.parametrize("name", ["run.json", "keeper-1.json"])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_bad_entry_is_reported_and_neither_acted_on_nor_deleted(trial, damage, name):
-    run, folder = orphaned(trial)
+    ((run, folder),) = orphaned(trial)
     damaged = DAMAGE[damage]((folder / name).read_text())
     (folder / name).write_text(damaged)
     assert f"{name}: {damage}" in command(trial, "ps").stderr
@@ -235,7 +210,7 @@ def test_what_cannot_be_killed_is_named_and_stays_registered(ordinary_user):
     from conformance.harness import Trial
 
     with Trial(ordinary_user) as trial:
-        run, folder = orphaned(trial, "--grace=0")
+        ((run, folder),) = orphaned(trial, 1, "--grace=0")
         with Trial() as theirs:
             stranger = theirs.start(["sleep", "1000"])
             (process,) = stranger.processes()
@@ -283,8 +258,8 @@ def test_doctor_passes_here_and_says_how_to_mend_a_problem(trial):
     )
 
 
-def test_an_unreadable_census_is_no_all_clear_and_reap_finishes_once_it_is_mended(trial):
-    run, folder = orphaned(trial)
+def test_an_unreadable_sample_is_no_all_clear_and_reap_finishes_once_it_is_mended(trial):
+    ((run, folder),) = orphaned(trial)
     whole = (folder / "seen.json").read_text()
     (folder / "seen.json").write_text(whole[:-5])
     assert "could not be read" in command(trial, "reap", status=3).stdout
@@ -305,7 +280,7 @@ def test_reap_finds_every_one_of_many_daemons(trial):
         return {pid for entry in entries for pid, _ in entry["steps"][0]["processes"]}
 
     run.wait_until(
-        lambda: len(counted() & {p.pid for p in run.processes("sleep")}) == 301, "the census"
+        lambda: len(counted() & {p.pid for p in run.processes("sleep")}) == 301, "the sample"
     )
     kill_all_of_ours(run)
     command(trial, "reap")

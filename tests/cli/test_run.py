@@ -105,7 +105,7 @@ def test_a_runner_without_the_plugin_is_said_to_be_so_and_still_kept(trial, befo
 
 
 @pytest.mark.parametrize("launch", [[*RUN, "cwltool"], ["env", "CWL_CLEANUP=1", "cwltool"]])
-def test_a_moved_seam_stops_the_run_and_says_what_to_do(trial, launch):
+def test_a_moved_patch_target_stops_the_run_and_says_what_to_do(trial, launch):
     import cwltool
 
     moved = shutil.copytree(

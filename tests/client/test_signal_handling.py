@@ -23,7 +23,9 @@ import ctypes, threading, time, cwl_cleanup
 cwl_cleanup.enable()
 with cwl_cleanup.Scope() if {inner} else __import__("contextlib").nullcontext():
  from cwl_cleanup.client import context
- context.current().spawn(["sleep", "1000"])
+ from cwl_cleanup.core.steps import StepSpec
+ run = context.current()
+ run.spawn(StepSpec.tool(run.settings), ["sleep", "1000"])
  open("mark.ready.1", "w").close()
  {block}
 """
@@ -82,7 +84,7 @@ def test_a_second_signal_shortens_the_grace_and_aborts_nothing(trial):
     run = shell(trial, STUBBORN, "--grace=1h")
     run.wait_ready()
     run.signal(signal.SIGTERM)
-    run.wait_until(lambda: "waiting up to 3600 s for 1 step (sh)" in run.stderr, "the notice")
+    run.wait_until(lambda: "waiting up to 3600 s for 1 step (sh)" in run.stderr, "the message")
     while not run.exited(within=0.1):
         run.signal(signal.SIGINT)
     assert "cleared 2 processes" in ended(run, -signal.SIGTERM).stderr

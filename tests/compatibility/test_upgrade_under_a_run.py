@@ -84,6 +84,25 @@ def test_a_scope_that_was_open_during_an_upgrade_goes_on(trial, installation):
     assert ended(run).stdout == "7 finished 0\n"
 
 
+def test_a_scope_that_is_opened_after_an_upgrade_says_to_restart(trial, installation):
+    source = """
+        import signal, cwl_cleanup
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        with cwl_cleanup.Scope() as scope:
+            scope.spawn(["touch", "mark.ready.1"]).wait()
+        open("mark.ready.2", "w").close()
+        signal.sigwait([signal.SIGUSR1])
+        with cwl_cleanup.Scope() as scope:
+            scope.spawn(["touch", "started"]).wait()
+    """
+    run = python(trial, source, env=installation.env)
+    run.wait_ready(2)
+    installation.upgrade()
+    run.signal(signal.SIGUSR1)
+    assert "upgraded after this program loaded it; restart it" in ended(run, 1).stderr
+    assert not (trial.directory / "started").exists()
+
+
 @pytest.fixture(params=["the release reaches today's warden", "today reaches the release's warden"])
 def two_releases(request, installation):
     """The PYTHONPATH of the one that acts, and that of the one whose warden it reaches."""

@@ -4,12 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cwl_cleanup.core import records, registry
+from cwl_cleanup.core import registry, validation
+from cwl_cleanup.core.records import CancelRequest, KeeperEntry
 from cwl_cleanup.core.registry import Registry, RunFolder
 from cwl_cleanup.core.settings import Settings
-from cwl_cleanup.core.validation import Malformed, parse_versioned
+from cwl_cleanup.core.steps import StepSpec
+from cwl_cleanup.core.validation import Malformed
 
-STEP = records.new_step(1, "align", "bwa", "tool", Settings())
+STEP = StepSpec.tool(Settings()).to_record(1, "bwa")
 ENTRY = {
     "version": 1,
     "keeper": [20, 5],
@@ -27,7 +29,7 @@ anything = st.recursive(
 
 
 def parse(data):
-    return parse_versioned(data, records.KEEPER, 1)
+    return validation.parse(data, KeeperEntry, 1)
 
 
 @given(st.binary() | anything.map(lambda value: json.dumps(value).encode()))
@@ -67,8 +69,8 @@ def test_no_entry_can_name_a_pid_that_means_many_processes(pid):
 def test_an_entry_rewritten_in_place_reads_back_whole(tmp_path_factory, sizes):
     folder = RunFolder(str(tmp_path_factory.mktemp("run")), pytest.fail)
     for size in sizes:
-        folder.rewrite("entry", {"text": "x" * size})
-        assert folder.read("entry", {"text": str})["text"] == "x" * size
+        folder.rewrite("entry", {"grace": None, "text": "x" * size})
+        assert folder.read("entry", CancelRequest)["text"] == "x" * size
     folder.remove("entry")
 
 
@@ -78,3 +80,16 @@ def test_history_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
     for ended in range(8, 13):
         Registry(str(tmp_path), pytest.fail).archive({"run": {"id": f"r{ended}", "ended": ended}})
     assert sorted(path.stem[-3:] for path in tmp_path.glob("history/*")) == ["r10", "r11", "r12"]
+
+
+def test_a_fault_is_named_by_its_field():
+    step = {**ENTRY["step"], "teardown": {"argv": [], "timeout": 1}}
+    with pytest.raises(Malformed, match=r"field step\.teardown\.argv has the wrong type"):
+        parse(json.dumps({**ENTRY, "step": step}).encode())
+    with pytest.raises(Malformed, match="field keeper is missing"):
+        parse(b'{"version": 1}')
+
+
+def test_a_later_release_may_add_fields_and_values():
+    later = {**ENTRY, "colour": "red", "step": {**ENTRY["step"], "role": "new", "depth": 3}}
+    assert parse(json.dumps(later).encode()) == later

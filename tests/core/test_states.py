@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cwl_cleanup.core.loop import Loop
-from cwl_cleanup.core.states import GONE, UNCONFIRMED, Grace, Resource, end
+from cwl_cleanup.core.states import Grace, Resource, end
 
 
 class Clock:
@@ -78,15 +78,15 @@ def test_every_resource_ends_in_a_true_state_under_one_deadline(scripts, grace, 
     for thing in things:
         sent = dict(thing.sent)
         assert len(sent) == len(thing.sent), "nothing is sent twice"
-        if thing.state == GONE:
+        if thing.state == "gone":
             assert thing.finished_at == thing.leaves_at, "the wait ends when the work does"
         else:
-            assert thing.state == UNCONFIRMED
+            assert thing.state == "unconfirmed"
             assert thing.detail
         if "kill" in sent and thing.fails != "notify":
             assert sent["kill"] == due
             assert due == 0 or sent["notify"] == 0
-        if thing.state == UNCONFIRMED and thing.fails != "kill":
+        if thing.state == "unconfirmed" and thing.fails != "kill":
             assert thing.leaves_at > sent["kill"] + Resource.confirm_within
 
 

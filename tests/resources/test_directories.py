@@ -82,7 +82,7 @@ def test_secrets_are_removed_and_never_stored(trial, ending):
 
 def remove(prefix):
     record = {"prefix": str(prefix), "exact": False, "only_empty": False, "move_kept_to": None}
-    directories, loop = Directories(record, []), Loop(pytest.fail)
+    directories, loop = Directories("key", record, []), Loop(pytest.fail)
     loop.run(end(directories, loop, loop.after(0)))
     return directories
 

@@ -1,6 +1,5 @@
 import pytest
 
-from cwl_cleanup.resources import batch_jobs as batch_job
 from cwl_cleanup.resources.containers import clients
 
 
@@ -44,19 +43,3 @@ def test_attached_clients(line, kind, engine, name):
 )
 def test_other_commands(line):
     assert clients.parse(line.split()) is None
-
-
-@pytest.mark.parametrize(
-    ("printed", "number"),
-    [
-        ("Submitted batch job 4242", "4242"),
-        ("sbatch: 3 CPUs it is\nSubmitted batch job 4242 on cluster c2", "4242"),
-        ("4242", "4242"),
-        ("4242.server", "4242"),
-        ("Job <4242> is submitted to queue <q1>.", "4242"),
-        ("sbatch: error: 3 is too many", None),
-    ],
-)
-def test_the_id_in_a_receipt(tmp_path, printed, number):
-    (tmp_path / "receipt").write_text(f"begun\n{printed}\nfinished\n")
-    assert batch_job.id_in_receipt(str(tmp_path / "receipt")) == number

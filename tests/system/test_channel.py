@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cwl_cleanup.core.validation import Malformed
-from cwl_cleanup.system.channel import SHAPES, Decoder, encode, from_wire, to_wire
+from cwl_cleanup.system.channel import Decoder, encode, from_wire, to_wire
 
 messages = st.builds(lambda text: {"type": "warning", "text": text}, st.text()) | st.builds(
     lambda number, grace: {"type": "stop", "id": number, "reason": "why", "grace": grace},
@@ -25,12 +25,6 @@ def test_messages_survive_any_split(sent, size):
 def test_noise_in_a_frame_is_refused(body):
     with pytest.raises(Malformed):
         Decoder().feed(len(body).to_bytes(4, "big") + body)
-
-
-@pytest.mark.parametrize("kind", [*SHAPES, "unheard-of"])
-def test_a_message_without_its_fields_is_refused(kind):
-    with pytest.raises(Malformed):
-        Decoder().feed(encode({"type": kind}))
 
 
 def test_an_absurd_length_is_refused_before_it_is_buffered():

@@ -1,4 +1,7 @@
-"""Containers that a tool started itself. They go with its step only if it provably made them."""
+"""Containers that a tool started itself, in whichever process ends its step.
+
+They go with the step only if it provably made them.
+"""
 
 from __future__ import annotations
 
@@ -7,42 +10,47 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import Literal, TypeVar
 
 from ...core.loop import Deadline
-from ...core.validation import Json
+from ...core.records import AdoptedRecord, StepRecord
 from ...system import system
 from ...system.interface import Identity, Process
-from . import ownership as evidence
+from ...system.reactor import Reactor
+from . import ownership
 from .clients import Client
 from .container import Containers
-from .engine import Engine
-from .ownership import Evidence, created, name_of
+from .engine import ContainerEngine
+from .inspection import Container, Inspected, Network, created, name_of
+from .ownership import Ownership
 
-if TYPE_CHECKING:
-    from ...system.reactor import Reactor
+T = TypeVar("T", bound=Inspected)
 
 
 class Adopted(Containers):
     """Those already proved, from the record alone."""
 
     def __init__(
-        self, engine: Engine, signal: str, record: Json, clients: list[Process] | None = None
+        self,
+        engine: ContainerEngine,
+        signal: str,
+        record: AdoptedRecord,
+        clients: list[Process] | None = None,
     ) -> None:
         super().__init__(engine, "started by the tool", signal, clients or [])
         self.count = len(record["containers"])
-        self.strangers: list[str] = []
+        self.unproved: list[str] = []
         """Containers that may be the step's, and are left because that is not proved."""
         self.left_alone: set[Identity] = set()
         self._record = record
 
     async def _discover(self, existing: list[str], deadline: Deadline) -> None:
-        self._engine.require_recorded_site()
+        self._engine.require_recorded_endpoint()
         if window := self._record["unjudged"]:  # the engine was silent while the client lived
             others = [c for c in existing if c not in self._record["containers"]]
-            self.strangers = [
+            self.unproved = [
                 name_of(container)
-                for container in await self._inspect("container", others, deadline)
+                for container in await self._inspect(Container, others, deadline)
                 if window["since"] <= created(container) <= window["until"]
             ]
 
@@ -61,7 +69,7 @@ class Adopted(Containers):
         if not await super().wait_gone(deadline):
             return False
         answer_by = self._reactor.after(self.confirm_within)
-        networks = await self._inspect("network", self._record["networks"], answer_by)
+        networks = await self._inspect(Network, self._record["networks"], answer_by)
         # Our containers are gone, so one that is still in use serves a stranger.
         if unused := [network["Id"] for network in networks if not network.get("Containers")]:
             await self._engine.call(["network", "rm", *unused], answer_by)
@@ -74,7 +82,8 @@ class Adopted(Containers):
         words = ["network", "ls", "--quiet", "--no-trunc", *filters]
         return await self._engine.ask(words, deadline)
 
-    async def _inspect(self, kind: str, ids: list[str], deadline: Deadline) -> list[Json]:
+    async def _inspect(self, record_type: type[T], ids: list[str], deadline: Deadline) -> list[T]:
+        kind = "network" if record_type is Network else "container"
         # This fails if one of them has gone meanwhile, but still describes the others.
         result = await self._engine.call([kind, "inspect", *ids], deadline) if ids else None
         return list(json.loads(result.output or "[]")) if result else []
@@ -84,36 +93,43 @@ class _Discovering(Adopted):
     """Those of a client that was still attached when its step began to end."""
 
     def __init__(
-        self, engine: Engine, step: Json, proof: Evidence, save: Callable[[], None]
+        self, engine: ContainerEngine, step: StepRecord, proof: Ownership, save: Callable[[], None]
     ) -> None:
-        record: Json = {"engine": _without_secrets(engine.argv), "site": engine.site}
-        record |= {"containers": sorted(proof.certain), "networks": [], "unjudged": None}
+        record: AdoptedRecord = {
+            "engine": _without_secrets(engine.argv),
+            "site": engine.endpoint,
+            "containers": sorted(proof.certain),
+            "networks": [],
+            "unjudged": None,
+        }
         if not proof.certain:
             record["unjudged"] = {"since": proof.born, "until": time.time() + step["grace"]}
         super().__init__(engine, step["signal"] or "SIGTERM", record, proof.family[:1])
         self._proof = proof
         self._kind = proof.client.kind
         self._save = save
-        self._seen: dict[str, Json] = {}
+        self._seen: dict[str, Container] = {}
         step["adopted"].append(record)
         save()
 
     async def _discover(self, existing: list[str], deadline: Deadline) -> None:
         new = [container for container in existing if container not in self._seen]
-        self._seen |= {c["Id"]: c for c in await self._inspect("container", new, deadline)}
+        self._seen |= {c["Id"]: c for c in await self._inspect(Container, new, deadline)}
         proof, ours = self._proof, self._record["containers"]
         young = [c for c in self._seen.values() if created(c) >= proof.born]
-        self._note_down("containers", proof.proves(young))
+        self._add_to_record("containers", proof.made(young))
         others = (self._seen[c] for c in existing if c in self._seen and c not in ours)
-        self.strangers = [name_of(c) for c in others if proof.involves(c, bool(ours))]
+        self.unproved = [name_of(c) for c in others if proof.involves(c, bool(ours))]
         names = [name_of(self._seen[c]) for c in ours if c in self._seen]
         self.name, self.count = ", ".join(names) or self.name, len(ours)
         for project in proof.projects():
-            ids = await self._networks([f"--filter=label={evidence.PROJECT}={project}"], deadline)
-            networks = await self._inspect("network", ids, deadline)
-            self._note_down("networks", (n for n in networks if created(n) >= proof.born))
+            ids = await self._networks([f"--filter=label={ownership.PROJECT}={project}"], deadline)
+            networks = await self._inspect(Network, ids, deadline)
+            self._add_to_record("networks", (n for n in networks if created(n) >= proof.born))
 
-    def _note_down(self, kind: str, proved: Iterable[Json]) -> None:
+    def _add_to_record(
+        self, kind: Literal["containers", "networks"], proved: Iterable[Inspected]
+    ) -> None:
         new = [thing["Id"] for thing in proved if thing["Id"] not in self._record[kind]]
         if new or self._record["unjudged"]:
             self._record[kind] += new
@@ -122,7 +138,7 @@ class _Discovering(Adopted):
 
     async def notify(self, grace: Deadline) -> bool:
         targets = await self._targets(grace)
-        if self._kind == "compose" and self.strangers:
+        if self._kind == "compose" and self.unproved:
             await self._kill_clients()  # told to stop, it would stop those as well
         elif self._kind == "compose" and (living := self._proof.living()):
             system.send_signal(living[-1], "SIGTERM")
@@ -135,7 +151,7 @@ class _Discovering(Adopted):
             if not await self._targets(deadline) and self._kind == "monitor":
                 self.left_alone.update(process.identity for process in self._proof.family)
                 self._clients = []
-            elif self._kind == "compose" and self.strangers:
+            elif self._kind == "compose" and self.unproved:
                 await self._kill_clients()
             await super().terminate(deadline)
         finally:
@@ -151,23 +167,28 @@ def adopt(
     reactor: Reactor,
     client: Client,
     family: list[Process],
-    step: Json,
+    step: StepRecord,
     members: Callable[[], list[Process]],
     save: Callable[[], None],
 ) -> Adopted:
+    """The containers of a client that is still running, as a resource. Call it before any signal.
+
+    `family` is the client and its descendants. What is proved is added to `step`, and `save` is
+    called each time, so that a successor could finish the work.
+    """
     env, directory = system.surroundings(family[0]) or (dict(os.environ), "/")
     if client.kind == "monitor" or "podman" in client.engine[0]:
         # Rootless Podman marks the copies of itself that are already inside its user namespace.
         env = {k: v for k, v in env.items() if not k.startswith(("_CONTAINERS_", "_OCI_"))}
     born = system.started_at(family[0])
-    proof: Evidence
+    proof: Ownership
     if client.kind == "monitor":
-        proof = evidence.Monitor(client, family, directory, step["started"])
+        proof = ownership.Monitor(client, family, directory, step["started"])
     elif client.kind == "compose":
-        proof = evidence.Compose(client, family, directory, born, env)
+        proof = ownership.Compose(client, family, directory, born, env)
     else:
-        proof = evidence.Run(client, family, directory, born, members)
-    return _Discovering(Engine(reactor, client.engine, env), step, proof, save)
+        proof = ownership.Run(client, family, directory, born, members)
+    return _Discovering(ContainerEngine(reactor, client.engine, env), step, proof, save)
 
 
 def _without_secrets(argv: list[str]) -> list[str]:

@@ -1,12 +1,12 @@
-"""Recognises, by its command line, a process that is attached to containers."""
+"""Recognises a process that is attached to containers, for whichever process ends its step."""
 
 from __future__ import annotations
 
 import itertools
 import os
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ...core.validation import Json
+from ...core.records import ContainerRecord
 from . import labels
 
 # Every other option is taken to have a value.
@@ -25,8 +25,9 @@ _UP_OPTIONS_WITH_A_VALUE = (
 
 
 class Client(NamedTuple):
-    kind: str
-    """run, compose or monitor."""
+    """What the command line of an engine's client, or of Podman's monitor, says."""
+
+    kind: Literal["run", "compose", "monitor"]
     engine: list[str]
     """The engine's command, with the options that say which engine it is."""
     options: dict[str, str]
@@ -57,6 +58,7 @@ def _is_detached(options: dict[str, str]) -> bool:
 
 
 def parse(argv: list[str]) -> Client | None:
+    """None unless this is an attached `run` or `compose up`."""
     if argv[1:] and os.path.basename(argv[0]).startswith("python"):
         argv = argv[1:]
     program = os.path.basename(argv[0]) if argv else ""
@@ -101,7 +103,7 @@ def parse_monitor(argv: list[str]) -> Client | None:
     return Client("monitor", engine, {} if {"-e", "--exec"} & set(argv) else options)
 
 
-def runs(argv: list[str], container: Json) -> bool:
+def runs(argv: list[str], container: ContainerRecord) -> bool:
     """Whether this is the client of a container that we labelled, whatever it is called."""
     if f"--label={labels.ID}={container['label']}" not in argv:
         return False
@@ -110,5 +112,6 @@ def runs(argv: list[str], container: Json) -> bool:
     return any(os.path.basename(word) in (program, "podman") for word in argv[:2])
 
 
-def is_client(argv: list[str], own: Json | None) -> bool:
+def is_client(argv: list[str], own: ContainerRecord | None) -> bool:
+    """Whether this is the client of the step's `own` container, or of a tool's."""
     return bool(own and runs(argv, own)) or parse(argv) is not None

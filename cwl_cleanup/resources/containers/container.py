@@ -1,4 +1,7 @@
-"""Containers are no descendants of their client, so only the engine can end them or confirm it."""
+"""Ending containers, in whichever process ends their step.
+
+A container is no descendant of its client, so only the engine can end it or confirm that.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,19 @@ import signal
 from abc import abstractmethod
 
 from ...core.loop import Deadline
+from ...core.records import ContainerRecord
 from ...core.states import Resource
-from ...core.validation import Json
 from ...system import system
 from ...system.interface import Process
 from . import labels
-from .engine import Engine
+from .engine import ContainerEngine
 
 _CLIENT_EXITS_WITHIN = 8.0
 _CREATE_LANDS_WITHIN = 1.0
 
 # `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
 # The mount namespace marks the container's processes even if it shares the host's pids.
-# Parents go first: one that sees its child die may exit before its own notice comes.
+# Parents go first: one that sees its child die may exit before its own signal comes.
 _NOTIFY_INSIDE = """
 signal=$1 bit=$2 wrapper=$3 pairs= before=; set --
 for p in /proc/[0-9]*; do
@@ -43,7 +46,7 @@ if [ "$*" = 1 ]; then
   while read -r key mask _; do
     case $key in SigBlk:|SigIgn:|SigCgt:) masks=$((masks | 0x${mask#????????})) ;; esac
   done </proc/1/status
-  [ $((masks >> bit & 1)) = 1 ] || { echo deaf; exit; }
+  [ $((masks >> bit & 1)) = 1 ] || { echo unhandled; exit; }
 fi
 echo notified
 kill -s "$signal" "$@"
@@ -63,7 +66,9 @@ class Containers(Resource):
     keep = False
     remove_volumes = False
 
-    def __init__(self, engine: Engine, name: str, signal: str, clients: list[Process]) -> None:
+    def __init__(
+        self, engine: ContainerEngine, name: str, signal: str, clients: list[Process]
+    ) -> None:
         super().__init__("container", name)
         self._engine = engine
         self._reactor = engine.reactor
@@ -149,17 +154,22 @@ class OwnContainer(Containers):
     remove_volumes = True  # the anonymous ones, as `run --rm` would
 
     def __init__(
-        self, engine: Engine, signal: str, clients: list[Process], record: Json, settled: bool
+        self,
+        engine: ContainerEngine,
+        signal: str,
+        clients: list[Process],
+        record: ContainerRecord,
+        client_finished: bool,
     ) -> None:
-        """`settled` says that the client finished by itself, so no request of its is in flight."""
+        """A client that finished by itself has no request in flight."""
         super().__init__(engine, record["name"] or record["label"], signal, clients)
         self.keep = record["keep"]
         self._record = record
-        self._settled = settled or bool(clients)
+        self._nothing_in_flight = client_finished or bool(clients)
         self._ever_listed = False
 
     def _client_was_cut_off(self) -> None:
-        self._settled = False
+        self._nothing_in_flight = False
 
     async def _listing(self, deadline: Deadline) -> dict[str, bool]:
         # The whole run's listing, so that its keepers can share one call.
@@ -173,7 +183,7 @@ class OwnContainer(Containers):
             listing = {name: listing[name]} if name in listing else {}
         self._ever_listed |= bool(listing)
         if not self._ever_listed:
-            self._engine.require_recorded_site()
+            self._engine.require_recorded_endpoint()
         return listing
 
     async def _targets(self, deadline: Deadline) -> list[str]:
@@ -192,7 +202,7 @@ class OwnContainer(Containers):
             if "notified" in answer:
                 self.note(self._signal)
                 return True
-            if "deaf" in answer:
+            if "unhandled" in answer:
                 return False  # anywhere but as PID 1, the signal would have killed it at once
             return await self._signal_pid_1([name], grace)  # the image has no shell
         except OSError as error:
@@ -201,9 +211,10 @@ class OwnContainer(Containers):
 
     async def wait_gone(self, deadline: Deadline) -> bool:
         gone = await super().wait_gone(deadline)
-        if gone and not (self._settled or self._ever_listed):
-            # Someone killed the client. The engine gives no way to wait for a request in flight.
-            self._settled = True
+        if gone and not (self._nothing_in_flight or self._ever_listed):
+            # The client may have sent its create request and then been killed, with the engine
+            # still at work on it. The engine gives no way to wait for that, so we look again.
+            self._nothing_in_flight = True
             await self._reactor.pause(_CREATE_LANDS_WITHIN)
             return await super().wait_gone(deadline)
         return gone

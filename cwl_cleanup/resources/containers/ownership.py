@@ -1,7 +1,7 @@
 """Which containers a tool's own engine client made. docs/containers.md has the rules.
 
-The first look is taken when the evidence is made, before the step gets any signal: the notice may
-end the client, through a broken pipe or a trap, and what it knew would go with it.
+Whichever process ends the step uses this. Find a client's containers before sending any signal,
+because the signal may end the client, through a broken pipe or a trap.
 """
 
 from __future__ import annotations
@@ -12,14 +12,13 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from datetime import datetime
 from pathlib import Path
 
-from ...core.validation import Json
 from ...system import system
 from ...system.interface import Process
 from . import clients
 from .clients import Client
+from .inspection import Container, created, image_of, labels_of, name_of
 
 PROJECT = "com.docker.compose.project"
 _SERVICE, _ONE_OFF = "com.docker.compose.service", "com.docker.compose.oneoff"
@@ -28,7 +27,9 @@ _WAIT_REQUEST = re.compile(rb"/containers/([0-9a-f]{64})/wait")
 _CREATE_TAKES_UP_TO = 5.0
 
 
-class Evidence(ABC):
+class Ownership(ABC):
+    """The proof that containers belong to one client. Making it takes the first look."""
+
     def __init__(self, client: Client, family: list[Process], directory: str, born: float) -> None:
         self.client = client
         self.family = family
@@ -39,17 +40,19 @@ class Evidence(ABC):
         self._directory = directory
 
     @abstractmethod
-    def proves(self, young: list[Json]) -> list[Json]:
+    def made(self, young: list[Container]) -> list[Container]:
         """Of the containers that are younger than the client, those that it made."""
 
     @abstractmethod
-    def involves(self, container: Json, proved: bool) -> bool:
+    def involves(self, container: Container, proved: bool) -> bool:
         """Whether to report an unproved container, given whether any other has been proved."""
 
     def projects(self) -> set[str]:
+        """The Compose projects whose new networks go with the containers."""
         return set()
 
     def living(self) -> list[Process]:
+        """The client and those of its descendants that still run."""
         return [process for process in self.family if system.find(process.identity)]
 
     def _in_memory(self, needles: list[bytes], span: int = 0) -> set[bytes] | None:
@@ -57,17 +60,17 @@ class Evidence(ABC):
         return None if None in looks else {found for look in looks for found in look or ()}
 
 
-class Monitor(Evidence):
+class Monitor(Ownership):
     """conmon names its container."""
 
-    def proves(self, young: list[Json]) -> list[Json]:
+    def made(self, young: list[Container]) -> list[Container]:
         return [c for c in young if c["Id"] == self.client.options.get("id")]
 
-    def involves(self, container: Json, proved: bool) -> bool:
-        return bool(self.proves([container]))
+    def involves(self, container: Container, proved: bool) -> bool:
+        return bool(self.made([container]))
 
 
-class Run(Evidence):
+class Run(Ownership):
     """Docker's client waits for its container by id. Podman's has its conmon in our tree."""
 
     def __init__(
@@ -98,7 +101,7 @@ class Run(Evidence):
             self.certain |= self._known
         return seen is not None
 
-    def proves(self, young: list[Json]) -> list[Json]:
+    def made(self, young: list[Container]) -> list[Container]:
         if young and not self.certain:
             self._look()
         if self.certain:
@@ -107,15 +110,15 @@ class Run(Evidence):
         if known and self._is_podman:
             return known
         # A client waits for one container, and Docker records its image just as it was typed.
-        if len(alike := [c for c in known if (_image_of(c),) == self.client.operands[:1]]) == 1:
+        if len(alike := [c for c in known if (image_of(c),) == self.client.operands[:1]]) == 1:
             return alike
         name, cid = self.client.options.get("--name"), self._cidfile()
         named = [c for c in young if name_of(c) == name and created(c) >= self._named_since]
         return named or [c for c in young if c["Id"] == cid]
 
-    def involves(self, container: Json, proved: bool) -> bool:
+    def involves(self, container: Container, proved: bool) -> bool:
         # Loosely, since Podman spells out the registry and the tag; this only reports.
-        is_alike = any(word in _image_of(container) for word in self.client.operands[:1])
+        is_alike = any(word in image_of(container) for word in self.client.operands[:1])
         return not proved and created(container) >= self.born and is_alike
 
     def _cidfile(self) -> str | None:
@@ -125,7 +128,7 @@ class Run(Evidence):
         return None
 
 
-class Compose(Evidence):
+class Compose(Ownership):
     """The labels name the project. Someone else may be at work in the same project, though."""
 
     def __init__(
@@ -148,7 +151,7 @@ class Compose(Evidence):
     def projects(self) -> set[str]:
         return self._proved_projects or self._guessed
 
-    def proves(self, young: list[Json]) -> list[Json]:
+    def made(self, young: list[Container]) -> list[Container]:
         here = [c for c in young if self._is_here(c) and labels_of(c).get(_ONE_OFF) != "True"]
         # The project's name may come from a file. Then the client's memory has to vouch for it.
         mine = [c for c in here if self.involves(c, False)] or self._remembered(here)
@@ -161,15 +164,15 @@ class Compose(Evidence):
         self._proved_projects.update(labels_of(c)[PROJECT] for c in mine)
         return mine
 
-    def involves(self, container: Json, proved: bool) -> bool:
+    def involves(self, container: Container, proved: bool) -> bool:
         return self._is_here(container) and labels_of(container).get(PROJECT) in self.projects()
 
-    def _remembered(self, containers: list[Json]) -> list[Json]:
+    def _remembered(self, containers: list[Container]) -> list[Container]:
         ids = [container["Id"].encode() for container in containers]
         seen = (self._in_memory(ids) if ids else None) or ()
         return [container for container in containers if container["Id"].encode() in seen]
 
-    def _is_here(self, container: Json) -> bool:
+    def _is_here(self, container: Container) -> bool:
         directory = labels_of(container).get(f"{PROJECT}.working_dir")
         return bool(directory) and os.path.realpath(str(directory)) == os.path.realpath(self._home)
 
@@ -183,22 +186,3 @@ class Compose(Evidence):
             if any(os.path.exists(directory / name) for name in _COMPOSE_FILES):
                 return str(directory)
         return str(start)
-
-
-def name_of(container: Json) -> str:
-    return str(container["Name"]).lstrip("/")
-
-
-def _image_of(container: Json) -> str:
-    return str(container["Config"]["Image"])
-
-
-def labels_of(container: Json) -> Json:
-    return container["Config"].get("Labels") or {}
-
-
-def created(thing: Json) -> float:
-    when = re.fullmatch(r"(.{19})(\.\d+)?(Z|[-+].*)", thing["Created"])
-    assert when, thing["Created"]
-    whole = datetime.fromisoformat(when[1] + when[3].replace("Z", "+00:00"))
-    return whole.timestamp() + float(when[2] or 0)

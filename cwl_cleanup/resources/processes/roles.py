@@ -1,31 +1,41 @@
 """Which of a step's processes need other treatment than the notify signal.
 
-These are told by name, which can be wrong. So a role only spares a process or puts off its end.
+Whichever process ends the step decides this. It goes by names, which can be wrong, so a role only
+spares a process or puts off its end.
 """
 
 from __future__ import annotations
 
+import enum
 import os
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase
 
-from ...core.validation import Json
+from ...core.records import StepRecord
 from ...system import launch, system
 from ...system.interface import Identity, Process
 from ..containers.clients import is_client
 
-PLAIN = "plain"
-SPARED = "spared"
-"""A shared daemon: left running."""
-ENGINE = "engine"
-"""A container engine's client or monitor: it exits when its container is removed."""
-NESTED = "nested"
-"""Another run's warden: it is ending that run's steps and containers."""
-HELPER = "helper"
-"""Serves the payload, and so goes after it."""
-RANK = "rank"
-"""Below an MPI launcher, which passes the notice on."""
+
+class Treatment(enum.Enum):
+    """How a process is ended."""
+
+    PLAIN = enum.auto()
+    """It gets the notify signal, and then KILL."""
+    SPARED = enum.auto()
+    """A shared daemon: left running."""
+    ENGINE = enum.auto()
+    """A container engine's client or monitor: it exits when its container is removed."""
+    NESTED = enum.auto()
+    """Another run's warden: it is ending that run's steps and containers."""
+    HELPER = enum.auto()
+    """Serves the payload, and so goes after it."""
+    RANK = enum.auto()
+    """Below an MPI launcher, which passes the notify signal on."""
+
+
+PLAIN, SPARED, ENGINE, NESTED, HELPER, RANK = Treatment
 
 _SHARED_BY_CONTAINERS = ("aardvark-dns", "slirp4netns *rootless-netns*", "*pasta *rootless-netns*")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "prte", "srun")
@@ -36,7 +46,7 @@ _HELPERS = (
     *("slirp4netns", "pasta", "rootlessport*"),
 )
 
-Roles = defaultdict[str, list[Process]]
+Roles = defaultdict[Treatment, list[Process]]
 
 
 def _matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool:
@@ -47,9 +57,10 @@ def _matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool
     return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
 
 
-def assign(members: list[Process], step: Json, left_alone: Container[Identity] = ()) -> Roles:
+def assign(members: list[Process], step: StepRecord, left_alone: Container[Identity] = ()) -> Roles:
+    """Sort a tree's members, which must come parents first. Those `left_alone` are spared."""
     roles: Roles = defaultdict(list)
-    inherited: dict[int, str] = {}
+    inherited: dict[int, Treatment] = {}
     main = tuple(step["processes"][0]) if step["processes"] else None
     for process in members:
         argv = system.command_line(process)
@@ -68,7 +79,7 @@ def assign(members: list[Process], step: Json, left_alone: Container[Identity] =
     return roles
 
 
-def _own_role(process: Process, argv: list[str], step: Json) -> str | None:
+def _own_role(process: Process, argv: list[str], step: StepRecord) -> Treatment | None:
     if launch.MARK in argv:
         return NESTED
     if process.name == "conmon" or is_client(argv, step["container"]):

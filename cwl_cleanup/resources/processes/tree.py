@@ -1,11 +1,13 @@
-"""A step's process tree, as a resource."""
+"""A step's process tree as a resource, in whichever process ends the step."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ...core.loop import Deadline
+from ...core.records import StepRecord
 from ...core.states import Resource
 from ...core.text import listed
-from ...core.validation import Json
 from ...system import system
 from ...system.interface import Identity, Process, Tree
 from ...system.reactor import Reactor
@@ -17,18 +19,26 @@ _NESTED_RUN_ENDS_WITHIN = 18.0
 
 
 class Processes(Resource):
+    """One pass of the state machine over a tree. Each process is treated as its role requires."""
+
     def __init__(
-        self, reactor: Reactor, tree: Tree, step: Json, left_alone: set[Identity], last: bool
+        self,
+        reactor: Reactor,
+        tree: Tree,
+        step: StepRecord,
+        left_alone: set[Identity],
+        is_last: bool,
+        keys: Collection[str] = (),
     ) -> None:
-        """Only the `last` sweep waits for engine processes; before it, containers still run."""
-        super().__init__("process", step["program"])
+        """Only the last sweep waits for engine processes; before it, containers still run."""
+        super().__init__("process", step["program"], keys)
         self.count = 0
         self.roles: Roles = roles.assign([], step)
         self._reactor = reactor
         self._tree = tree
         self._step = step
         self._left_alone = left_alone
-        self._last = last
+        self._is_last = is_last
         self._seen: dict[Identity, str] = {}
         self._put_off: set[Identity] = set()
         self._notified = self._killing = False
@@ -36,23 +46,25 @@ class Processes(Resource):
         self._nested_due: Deadline | None = None
 
     @property
-    def remaining(self) -> list[Process]:
-        wanted = (PLAIN, RANK, NESTED)
-        if self._last or not self.roles[ENGINE]:
-            wanted += (HELPER, ENGINE)  # type: ignore[assignment]
+    def living(self) -> list[Process]:
+        """Those that this pass must see gone, as of the last scan."""
+        wanted = [PLAIN, RANK, NESTED]
+        if self._is_last or not self.roles[ENGINE]:
+            wanted += [HELPER, ENGINE]
         return [process for role in wanted for process in self.roles[role]]
 
-    def survey(self, thorough: bool = False) -> Roles:
+    def scan(self, thorough: bool = False) -> Roles:
+        """Look at the tree again, and sort its processes by role."""
         self.roles = roles.assign(self._tree.members(thorough), self._step, self._left_alone)
-        self._seen.update((process.identity, process.name) for process in self.remaining)
+        self._seen.update((process.identity, process.name) for process in self.living)
         self.count = len(self._seen)
         self.name = listed(self._seen.values()) or self.name
         if self.roles[NESTED]:
             self.confirm_within = _NESTED_RUN_ENDS_WITHIN + 2
         return self.roles
 
-    def wake_the_unnotified(self) -> None:
-        """They are to end by themselves, or to serve the others' handlers. Stopped, they cannot."""
+    def continue_unnotified(self) -> None:
+        """Send CONT to those that get no notify signal: stopped, they cannot end or serve."""
         for role in (RANK, HELPER, ENGINE) if self._step["signal"] else (PLAIN,):
             for process in self.roles[role]:
                 system.send_signal(process, "SIGCONT")
@@ -60,7 +72,7 @@ class Processes(Resource):
     async def notify(self, grace: Deadline) -> bool:
         if self._step["signal"] is None:  # it is to be left to finish
             return True
-        found = self.survey()
+        found = self.scan()
         self._notified = True
         self._put_off = {process.identity for process in found[RANK] + found[HELPER]}
         if found[PLAIN]:
@@ -69,11 +81,13 @@ class Processes(Resource):
 
     async def _notify(self, targets: list[Process]) -> None:
         self._put_off -= {process.identity for process in targets}
-        self.note(await self._tree.notify(targets, self._all_but(targets), self._step["signal"]))
+        name = self._step["signal"] or "SIGTERM"
+        self.note(await self._tree.notify(targets, self._all_but(targets), name))
 
     def _all_but(self, targets: list[Process]) -> list[Process]:
         if self._step["container"]:
-            # No signal may go to a whole group: an engine client could be born into it meanwhile.
+            # No signal may go to a whole group. A wrapper could start the engine's client between
+            # our scan and our signal, and a client that is killed young leaves a hidden container.
             return [process for members in self.roles.values() for process in members]
         chosen = set(targets)
         return [p for members in self.roles.values() for p in members if p not in chosen]
@@ -93,14 +107,14 @@ class Processes(Resource):
         thorough = False
         while True:
             exits = self._reactor.exits
-            self.survey(thorough)
-            if not self.remaining:
+            self.scan(thorough)
+            if not self.living:
                 if self._nothing_is_hidden(thorough, exits):
                     return True
                 if not thorough:
                     thorough = True
                     continue
-            awaited, look_again = await self._press()
+            awaited, look_again = await self._escalate()
             if self._reactor.passed(deadline):
                 self._explain()
                 return False
@@ -114,14 +128,16 @@ class Processes(Resource):
     def _nothing_is_hidden(self, thorough: bool, exits_before: int) -> bool:
         """A scan can miss a process that forks as it passes; the kernel's count cannot.
 
-        Beside a spared daemon that count is never 0. Then the parent's exit gives the fork away.
+        A process forks after we list /proc, and exits before we read its entry: we see neither it
+        nor its child. While a spared daemon runs, the keeper always has a child. So we then trust
+        an empty scan only if no child exited during it.
         """
         if self._tree.is_empty():
             return True
-        others = any(self.roles[role] for role in (SPARED, ENGINE)) or self._reactor.helpers
+        others = any(self.roles[role] for role in (SPARED, ENGINE)) or self._tree.has_neighbours()
         return thorough and bool(others) and self._reactor.exits == exits_before
 
-    async def _press(self) -> tuple[list[Process], Deadline]:
+    async def _escalate(self) -> tuple[list[Process], Deadline]:
         """Do what is due. Returns whom to wait for, and when to look again regardless."""
         found, later = self.roles, self._reactor.after(3600)
         front = found[PLAIN] + found[RANK] if self._killing else found[PLAIN]
@@ -138,10 +154,10 @@ class Processes(Resource):
                 return found[NESTED], later
             return found[NESTED], self._nested_due or later
         if found[ENGINE] or not (self._notified or self._killing):
-            return self.remaining, later
-        return found[HELPER], await self._press_helpers() or later
+            return self.living, later
+        return found[HELPER], await self._escalate_helpers() or later
 
-    async def _press_helpers(self) -> Deadline | None:
+    async def _escalate_helpers(self) -> Deadline | None:
         self._helpers_due = self._helpers_due or self._reactor.after(_HELPERS_FOLLOW_WITHIN)
         if not self._reactor.passed(self._helpers_due):
             return self._helpers_due
@@ -158,7 +174,7 @@ class Processes(Resource):
 
     def _explain(self) -> None:
         if self._killing and not self.detail:
-            left = listed(_named(self.remaining)) or "a process that /proc hides from us"
+            left = listed(_named(self.living)) or "a process that /proc hides from us"
             self.detail = f"{left} had not exited after {self.confirm_within:g} s"
 
 

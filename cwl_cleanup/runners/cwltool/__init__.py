@@ -1,1 +1,1 @@
-"""The seams in cwltool, which Toil runs its CWL steps with too."""
+"""The patches to cwltool. They run in cwltool's process, and in Toil's workers, which use it."""

@@ -1,15 +1,18 @@
-"""`--cachedir`: its locks must not deadlock or outlast a cancel, nor its status go stale."""
+"""In cwltool: the locks of `--cachedir` must not deadlock or outlast a cancel.
+
+Nor may an old status file vouch for a step that was cancelled.
+"""
 
 from __future__ import annotations
 
 import fcntl
-import os
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import IO, Any
 
-from .. import patching as seams
+from ...system.locks import BackgroundLock
+from .. import patching
 from .execution import Execution
 
 
@@ -21,14 +24,15 @@ class _ComeBackAfter(BaseException):
 
 
 def patch(command_line_tool: ModuleType) -> None:
-    seams.wrap(seams.require(command_line_tool, "CommandLineTool"), "job", "self")(_job)
-    seams.wrap(command_line_tool, "shared_file_lock", "fd")(_lock_to_read)
-    seams.wrap(command_line_tool, "upgrade_lock", "fd")(_lock_to_write)
+    """Replace cwltool's blocking cache locks."""
+    patching.wrap(patching.require(command_line_tool, "CommandLineTool"), "job", "self")(_job)
+    patching.wrap(command_line_tool, "shared_file_lock", "fd")(_lock_to_read)
+    patching.wrap(command_line_tool, "upgrade_lock", "fd")(_lock_to_write)
 
 
 def _job(original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any) -> Iterator[Any]:
     if execution := Execution.current():
-        execution.scope._checkpoint()
+        execution.run.check()
     while True:
         try:
             yield from original(*args, **kwargs)
@@ -65,33 +69,22 @@ def _lock(execution: Execution, status: IO[str], mode: int) -> None:
         return
     except BlockingIOError:
         pass
-    # Blocking holds the evaluation lock, without which no step of ours can give up its own lock.
-    # The holder may be that very step, or another run that is waiting for it.
+    # We hold the evaluation lock, which a running step of ours needs before it can give up its
+    # cache lock. That step may hold the lock that we want, or another run may hold it while it
+    # waits for that step's. Blocking here would deadlock in both cases, so we come back later.
     ours = (execution.cache_locks.get(status.name), *execution.cache_locks.values())
     if execution.eval_lock and (held := next((o for o in ours if o and not o.closed), None)):
         status.close()
         raise _ComeBackAfter(held)
-    scope, woken, failures = execution.scope, threading.Event(), []
-
-    def wait(copy: int) -> None:
-        try:
-            fcntl.flock(copy, mode)
-        except OSError as error:
-            failures.append(error)
-        finally:
-            os.close(copy)
-            woken.set()
-
-    scope._cancel_hooks.append(woken.set)
+    woken = threading.Event()
+    waiting = BackgroundLock(status.fileno(), lambda fd: fcntl.flock(fd, mode), woken.set)
+    unsubscribe = execution.run.cancellation.subscribe(woken.set)
     try:
-        threading.Thread(target=wait, args=[os.dup(status.fileno())], daemon=True).start()
-        scope._checkpoint()
         woken.wait()
-        scope._checkpoint()
+        execution.run.check()
+        waiting.is_taken()
     except BaseException:
         status.close()
         raise
     finally:
-        scope._cancel_hooks.remove(woken.set)
-    if failures:
-        raise failures[0]
+        unsubscribe()

@@ -1,4 +1,4 @@
-"""One call of a cwltool executor. A service's scope may see many."""
+"""In cwltool: one call of an executor. A service's run may see many."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ from typing import IO, TYPE_CHECKING, Any
 
 from ...client import context
 from ...client.popen import KeptPopen
-from ...client.scope import Scope
+from ...client.run import Registration, Run
 from ...resources.directories import scratch
 
 if TYPE_CHECKING:
     from cwltool.context import RuntimeContext
 
 executing: ContextVar[Execution | None] = ContextVar("cwl_cleanup execution", default=None)
-refuge: ContextVar[str | None] = ContextVar("cwl_cleanup refuge", default=None)
+kept_outputs_dir: ContextVar[str | None] = ContextVar("cwl_cleanup kept_outputs_dir", default=None)
 """Where unfinished outputs move to, if the runner would otherwise remove them."""
 
 
 class Execution:
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    """What the steps of one workflow share. The executor's threads all use it."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.running: set[KeptPopen] = set()
         self.abandoned: str | None = None
         self.unfinished: set[str] = set()
@@ -29,17 +31,18 @@ class Execution:
         self.eval_lock: Any = None
         """Set under the parallel executor alone."""
         self.cache_locks: dict[str, IO[str]] = {}
-        self._directories: dict[str, dict[str, Any]] = {}
+        self._directories: dict[str, tuple[str, Registration]] = {}
 
     @classmethod
     def current(cls) -> Execution | None:
-        scope, execution = context.current(), executing.get()
-        if scope is None:
+        """None outside a run. A step that is run without an executor gets one of its own."""
+        run, execution = context.current(), executing.get()
+        if run is None:
             return None
-        return execution if execution and execution.scope is scope else cls(scope)
+        return execution if execution and execution.run is run else cls(run)
 
     def abandon(self, reason: str) -> None:
-        """Fail the running steps and any later one, without cancelling the scope."""
+        """Fail the running steps and any later one, without cancelling the run."""
         self.abandoned = self.abandoned or reason
         for process in list(self.running):
             process.stop(reason)
@@ -57,17 +60,19 @@ class Execution:
                 self._register("output", runtime.tmp_outdir_prefix, runtime.outdir is None)
 
     def _register(self, role: str, prefix: str, only_empty: bool) -> None:
-        record = scratch(prefix, only_empty=only_empty, move_kept_to=refuge.get())
-        key = self._directories.get(role, {}).get("key")
-        self._directories[role] = {"prefix": prefix, "key": self.scope._register(record, key)}
+        record = scratch(prefix, only_empty=only_empty, move_kept_to=kept_outputs_dir.get())
+        key = self._directories[role][1].key if role in self._directories else None
+        self._directories[role] = prefix, self.run.register(record, key)
 
     def outputs_are_final(self) -> None:
+        """The workflow has finished, so that from now on a cancel must not remove its outputs."""
         if "output" in self._directories:
-            self._register("output", self._directories["output"]["prefix"], only_empty=True)
+            self._register("output", self._directories["output"][0], only_empty=True)
 
     def finish(self, interrupted: bool) -> None:
+        """If it was `interrupted`, its directories stay registered, for the warden to remove."""
         for lock in self.cache_locks.values():
             lock.close()  # a traceback could keep it, and its flock, alive
         if not interrupted:
-            for directory in self._directories.values():
-                self.scope._release(directory["key"])
+            for _, registration in self._directories.values():
+                registration.release()

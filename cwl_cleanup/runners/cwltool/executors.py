@@ -1,4 +1,4 @@
-"""Runs each execution within the scope, and mends the parallel executor's deadlock."""
+"""In cwltool: runs each execution within the run, and mends the parallel executor's deadlock."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from cwltool.task_queue import TaskQueue
 
 from ...core.errors import Cancelled
 from ...resources.directories import holds_anything
-from .. import patching as seams
+from .. import patching
 from . import fail_fast
 from .execution import Execution, executing
 
@@ -25,17 +25,20 @@ Original = Callable[..., Any]
 
 
 def patch(executors: ModuleType) -> None:
-    base = seams.require(executors, "JobExecutor")
-    parallel = seams.require(executors, "MultithreadedJobExecutor")
-    seams.wrap(base, "execute", "self", "process", "job_order_object", "runtime_context")(_execute)
-    seams.wrap(executors, "relocateOutputs")(_relocate_outputs)
-    seams.wrap(executors, "cleanIntermediate", "output_dirs")(_clean_intermediate)
-    seams.wrap(
+    """Wrap both executors."""
+    base = patching.require(executors, "JobExecutor")
+    parallel = patching.require(executors, "MultithreadedJobExecutor")
+    patching.wrap(base, "execute", "self", "process", "job_order_object", "runtime_context")(
+        _execute
+    )
+    patching.wrap(executors, "relocateOutputs")(_relocate_outputs)
+    patching.wrap(executors, "cleanIntermediate", "output_dirs")(_clean_intermediate)
+    patching.wrap(
         parallel, "run_jobs", "self", "process", "job_order_object", "logger", "runtime_context"
     )(_run_jobs)
-    seams.wrap(parallel, "run_job", "self", "job", "runtime_context")(_run_job)
-    seams.wrap(parallel, "wait_for_next_completion", "self")(_wait_for_next_completion)
-    seams.require(seams.require(executors, "TaskQueue"), "drain")
+    patching.wrap(parallel, "run_job", "self", "job", "runtime_context")(_run_job)
+    patching.wrap(parallel, "wait_for_next_completion", "self")(_wait_for_next_completion)
+    patching.require(patching.require(executors, "TaskQueue"), "drain")
     executors.TaskQueue = _ScopedQueue  # type: ignore[attr-defined]
 
 
@@ -50,25 +53,23 @@ def _execute(
 ) -> Any:
     if (outer := Execution.current()) is None:
         return original(executor, process, job_order, runtime, *args, **kwargs)
-    scope = outer.scope
-    scope._checkpoint()
-    if not scope._run["leader"]:
-        scope._suggest_name(
-            unquote(os.path.basename(urlsplit(process.tool.get("id", "")).path)) or "run"
-        )
-    execution, runtime = Execution(scope), runtime.copy()
+    run = outer.run
+    run.check()
+    if not run.info["leader"]:
+        run.describe(unquote(os.path.basename(urlsplit(process.tool.get("id", "")).path)) or "run")
+    execution, runtime = Execution(run), runtime.copy()
     execution.tag_directories(runtime)
-    if scope._settings.fail_fast:
+    if run.settings.fail_fast:
         runtime.on_error = "stop"
     token = executing.set(execution)
     interrupted = True
     try:
         result = original(executor, process, job_order, runtime, *args, **kwargs)
-        scope._checkpoint()
+        run.check()
         interrupted = False
         return result
     except Exception:
-        scope._checkpoint()  # whatever went wrong, the cancel is the reason
+        run.check()  # whatever went wrong, the cancel is the reason
         interrupted = False
         raise
     finally:
@@ -78,7 +79,7 @@ def _execute(
 
 def _relocate_outputs(original: Original, *args: Any, **kwargs: Any) -> Any:
     if execution := Execution.current():
-        execution.scope._checkpoint()
+        execution.run.check()
         execution.outputs_are_final()
     return original(*args, **kwargs)
 
@@ -107,8 +108,8 @@ def _run_jobs(
 
 def _run_job(original: Original, executor: Any, job: Any, runtime: RuntimeContext) -> None:
     if execution := Execution.current():
-        execution.scope._checkpoint()
-        if execution.scope._settings.fail_fast and getattr(job, "output_callback", None):
+        execution.run.check()
+        if execution.run.settings.fail_fast and getattr(job, "output_callback", None):
             fail_fast.watch(execution, job, runtime)
     original(executor, job, runtime)
 
@@ -116,13 +117,15 @@ def _run_job(original: Original, executor: Any, job: Any, runtime: RuntimeContex
 def _wait_for_next_completion(original: Original, executor: Any, *args: Any) -> None:
     execution = Execution.current()
     if execution:
-        execution.scope._checkpoint()
+        execution.run.check()
     original(executor, *args)
     if execution:
-        execution.scope._checkpoint()
+        execution.run.check()
 
 
 class _ScopedQueue(TaskQueue):
+    """The parallel executor's queue, whose tasks stay within the caller's run."""
+
     def add(self, task: Callable[[], None], *args: Any, **kwargs: Any) -> None:
         if execution := Execution.current():
             # The queue's threads do not see the caller's context variables.
@@ -138,14 +141,14 @@ class _ScopedQueue(TaskQueue):
             with contextlib.suppress(RuntimeError):
                 while True:
                     execution.eval_lock.release()
-            if sys.exc_info()[0] and not execution.scope._cause:
+            if sys.exc_info()[0] and not execution.run.cancellation.cause:
                 execution.abandon("the workflow has failed")
         super().drain()
 
 
 def _run_task(execution: Execution, task: Callable[[], None]) -> None:
     try:
-        execution.scope._checkpoint()
+        execution.run.check()
         task()
     except Cancelled:  # the queue would log it as a crash; the main thread is the one to raise it
         with execution.eval_lock:

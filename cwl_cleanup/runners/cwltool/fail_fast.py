@@ -1,4 +1,4 @@
-"""`fail_fast` under the parallel executor: the first failure ends the other steps."""
+"""In cwltool: `fail_fast` under the parallel executor. The first failure ends the other steps."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from ...core.cause import Cause
-from .. import patching as seams
+from .. import patching
 from .execution import Execution
 
 Jobs = Iterator[Any]
@@ -15,12 +15,13 @@ Jobs = Iterator[Any]
 
 def patch(workflow_job: ModuleType) -> None:
     """A step can also fail before it has a job: in `valueFrom`, say, or in building its command."""
-    workflow = seams.require(workflow_job, "WorkflowJob")
-    seams.wrap(workflow, "try_make_job", "self", "step")(_try_make_job)
-    seams.wrap(seams.require(workflow_job, "WorkflowJobStep"), "job", "self")(_job)
+    workflow = patching.require(workflow_job, "WorkflowJob")
+    patching.wrap(workflow, "try_make_job", "self", "step")(_try_make_job)
+    patching.wrap(patching.require(workflow_job, "WorkflowJobStep"), "job", "self")(_job)
 
 
 def watch(execution: Execution, job: Any, runtime: Any) -> None:
+    """Have this job's failure end the others, and have it not start after another's."""
     report, run = job.output_callback, job.run
 
     def report_and_abandon(outputs: Any, status: str) -> None:
@@ -50,7 +51,7 @@ def _job(original: Callable[..., Jobs], step: Any, *args: Any, **kwargs: Any) ->
 
 def _watching(jobs: Jobs, step: Any, has_failed: Callable[[], bool]) -> Jobs:
     execution = Execution.current()
-    if not (execution and execution.eval_lock and execution.scope._settings.fail_fast):
+    if not (execution and execution.eval_lock and execution.run.settings.fail_fast):
         return jobs
 
     def watched() -> Jobs:
@@ -68,5 +69,5 @@ def _watching(jobs: Jobs, step: Any, has_failed: Callable[[], bool]) -> Jobs:
 def _abandon(execution: Execution, step: str) -> None:
     if not execution.abandoned:
         reason = f"{step} failed, and fail_fast is on"
-        execution.scope._note_ending(Cause("fail-fast", reason))
+        execution.run.note_ending(Cause("fail-fast", reason))
         execution.abandon(reason)

@@ -1,4 +1,4 @@
-"""The Cleanup hint. hint.yml is its schema."""
+"""In cwltool and Toil: the Cleanup hint. hint.yml is its schema."""
 
 from __future__ import annotations
 
@@ -18,24 +18,24 @@ from schema_salad.exceptions import ValidationException
 from schema_salad.sourceline import SourceLine
 
 from ...client import context
-from ...client.scope import Scope
+from ...client.run import Run
 from ...core import settings
 from ...core.errors import CleanupError
-from ...core.settings import Settings
+from ...core.steps import StepSpec
 from ...core.text import printable
-from ...core.validation import Json
-from .. import patching as seams
+from .. import patching
 
 NAMESPACE = "https://cwl-cleanup.invalid/hints#"
 CLASS = NAMESPACE + "Cleanup"
-_SETTINGS = ("grace", "signal", "linger", "spare")
+_SETTINGS = ("grace", "signal", "linger")
 _TEARDOWN_TIMEOUT = 10.0
 
 
 def patch(process: ModuleType) -> None:
-    seams.wrap(seams.require(process, "Process"), "validate_hints", "self", "avsc_names", "hints")(
-        _validate_hints
-    )
+    """Check the hint when a document is loaded, so that a mistake has a file and a line."""
+    patching.wrap(
+        patching.require(process, "Process"), "validate_hints", "self", "avsc_names", "hints"
+    )(_validate_hints)
 
 
 def _validate_hints(
@@ -93,7 +93,10 @@ def _argv(value: Any) -> list[str]:
 
 _KINDS = {
     **{name: settings.KINDS[name] for name in _SETTINGS},
-    "teardown": settings.Kind(_argv, 'a list of strings, such as [docker, compose, down, -t, "5"]'),
+    "spare": settings.NAMES,  # Only its own names: the run's list may have dropped the defaults.
+    "teardown": settings.Kind(
+        _argv, 'a list of strings, such as [docker, compose, down, -t, "5"]', None
+    ),
     "teardown_timeout": settings.DURATION,
 }
 
@@ -102,33 +105,34 @@ def _parse(name: str, value: object) -> Any:
     return None if value is None else settings.parse(_KINDS[name], value, name)
 
 
-def for_job(
-    job: Any, scope: Scope, in_container: bool, secrets: Any
-) -> tuple[Settings, Json | None]:
-    """Field by field, a tool's hint wins over its step's, and that over its workflow's."""
-    base = scope._settings
-    given: Json = {}
+def step_spec(job: Any, run: Run, in_container: bool, secrets: Any) -> StepSpec:
+    """The run's settings, as the job's hints change them. Raises WorkflowException.
+
+    Field by field, a tool's hint wins over its step's, and that over its workflow's.
+    """
+    given: dict[str, Any] = {}
     for hint in job.hints:
         if hint.get("class") == CLASS:
             given |= {
                 name: _parse(name, hint[name]) for name in _KINDS if hint.get(name) is not None
             }
+    spec = StepSpec.tool(run.settings)
     if not given:
-        return base, None
+        return spec
+    spare = [*spec.spare, *(name for name in given.get("spare", ()) if name != "none")]
     chosen = {name: given[name] for name in _SETTINGS if name in given}
-    if "spare" in chosen:
-        chosen["spare"] = tuple(dict.fromkeys(base.spare + chosen["spare"]))
-    merged = base._replace(**chosen)
+    spec = spec._replace(spare=list(dict.fromkeys(spare)), **chosen)
     if "teardown" not in given:
-        return merged, None
-    if in_container and not base.host_teardown:
-        scope._warn(
+        return spec
+    if in_container and not run.settings.host_teardown:
+        run.warn(
             f"step {printable(job.name)} runs in a container, so its teardown command will not be "
             "run on the host; allow that with --host-teardown or CWL_CLEANUP_HOST_TEARDOWN=1"
         )
-        return merged, None
+        return spec
     argv = [_argument(job, word, secrets) for word in given["teardown"]]
-    return merged, {"argv": argv, "timeout": given.get("teardown_timeout", _TEARDOWN_TIMEOUT)}
+    timeout = given.get("teardown_timeout", _TEARDOWN_TIMEOUT)
+    return spec._replace(teardown={"argv": argv, "timeout": timeout})
 
 
 def _argument(job: Any, word: str, secrets: Any) -> str:

@@ -1,4 +1,4 @@
-"""The "Max memory used" line, without the stock monitors' sleeps and stray `docker stats`."""
+"""In cwltool: the "Max memory used" line, without the stock sleeps and stray `docker stats`."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from typing import Any
 from cwltool.loghandler import _logger
 
 from ...client.popen import KeptPopen
-from ...client.scope import Scope
+from ...client.run import Run
+from ...core.steps import StepSpec
 from ...system import system
 
 _MEASURED_AFTER = 1.0
 _USAGE = re.compile(rb"([\d.]+) ?([kKMGT]?)(i?)B /")
 
 
-def watch(scope: Scope, name: str, process: KeptPopen, stock_monitor: Any) -> None:
-    """Returns when the step is over."""
+def watch(run: Run, name: str, process: KeptPopen, stock_monitor: Any) -> None:
+    """Takes the place of the stock monitor. It blocks until the step is over."""
     kind = getattr(getattr(stock_monitor, "func", None), "__name__", None)
     if kind == "process_monitor":
         if not process.step.ended.wait(_MEASURED_AFTER):
@@ -28,7 +29,7 @@ def watch(scope: Scope, name: str, process: KeptPopen, stock_monitor: Any) -> No
     elif kind == "docker_monitor":
         cidfile, _, is_temporary, engine = stock_monitor.args
         if not process.step.ended.wait(_MEASURED_AFTER):
-            _watch_container(scope, name, process, engine)
+            _watch_container(run, name, process, engine)
         if is_temporary:
             with contextlib.suppress(OSError):
                 os.remove(cidfile)
@@ -36,19 +37,19 @@ def watch(scope: Scope, name: str, process: KeptPopen, stock_monitor: Any) -> No
         stock_monitor(process)
 
 
-def _watch_container(scope: Scope, name: str, process: KeptPopen, engine: str) -> None:
-    container = process.step.record["container"]["name"]
+def _watch_container(run: Run, name: str, process: KeptPopen, engine: str) -> None:
+    record = process.step.record["container"]
+    container = record["name"] if record else None
     if container is None:
         return
     argv = [engine, "stats", "--format", "{{.MemUsage}}", container]
     with system.scratch_file() as samples:
-        options = {"stdin": subprocess.DEVNULL, "stdout": samples, "stderr": subprocess.DEVNULL}
+        spec = StepSpec.internal(run.settings, "monitor", f"{name} (stats)")
+        nothing = subprocess.DEVNULL
         # It exits at once if the container is not there yet.
         while not process.step.ended.is_set():
             try:
-                stats = scope._popen(
-                    scope._new_step(argv, f"{name} (stats)", "monitor"), argv, options
-                )
+                stats = run.spawn(spec, argv, stdin=nothing, stdout=samples, stderr=nothing)
             except OSError as error:
                 _logger.warning("Could not run %s stats: %s", engine, error)
                 return

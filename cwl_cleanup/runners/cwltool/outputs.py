@@ -1,4 +1,4 @@
-"""Which files a step's outputs may be, for its keeper. In doubt, a pattern matches too much."""
+"""In cwltool: which files a step's outputs may be, for its keeper."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...core.validation import Json
+from ...core.messages import Outputs
 
 _ANYTHING = "*"
 _EXPRESSIONS = re.compile(r"\$[({].*[)}]\s*", re.DOTALL)
 
 
-def describe(job: Any) -> Json:
+def describe(job: Any) -> Outputs:
+    """In doubt, a pattern matches too much."""
     ports = getattr(job.collect_outputs, "args", None)
     streams = (path for path in (job.stdout, job.stderr) if path)
     return {

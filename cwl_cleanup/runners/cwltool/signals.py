@@ -1,15 +1,18 @@
-"""`cwltool.main.run` puts its own TERM handler in place of ours."""
+"""In cwltool: `cwltool.main.run` puts its own TERM handler in place of ours."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from types import FrameType, ModuleType
 
-from ...client import guard
-from .. import patching as seams
+from ...client import signal_handling
+from .. import patching
 
 
 def patch(main: ModuleType) -> None:
-    @seams.wrap(main, "_signal_handler")
+    """Have that handler call ours."""
+
+    @patching.wrap(main, "_signal_handler")
     def on_term(original: Callable[..., None], number: int, frame: FrameType | None) -> None:
-        (guard.active.on_signal if guard.active else original)(number, frame)
+        handling = signal_handling.active
+        (handling.on_signal if handling else original)(number, frame)

@@ -1,4 +1,4 @@
-"""Runs a CommandLineTool's process under a keeper, and never lets a stopped one pass as done."""
+"""In cwltool: runs a tool's process under a keeper, and never lets a stopped one pass as done."""
 
 from __future__ import annotations
 
@@ -16,12 +16,11 @@ from cwltool.loghandler import _logger
 from cwltool.utils import processes_to_kill
 
 from ...client.popen import KeptPopen
-from ...client.scope import Scope
-from ...core.validation import Json
+from ...client.run import Registration, Run
 from ...resources.directories import scratch
+from ...resources.secret_files import SecretFileRecord
 from ...system import system
-from .. import patching as seams
-from .. import spawning
+from .. import patching, spawning
 from . import hint, memory, outputs
 from .execution import Execution
 
@@ -32,10 +31,11 @@ _starting: ContextVar[ToolStep | None] = ContextVar("cwl_cleanup step", default=
 
 
 def patch(job: ModuleType) -> None:
-    base = seams.require(job, "JobBase")
-    seams.require(job, "subprocess")
-    seams.wrap(base, "_setup", "self", "runtimeContext")(_setup)
-    seams.wrap(base, "_execute", "self", "runtime", "env", "runtimeContext")(_execute)
+    """Wrap the methods that set up and run a CommandLineTool's job."""
+    base = patching.require(job, "JobBase")
+    patching.require(job, "subprocess")
+    patching.wrap(base, "_setup", "self", "runtimeContext")(_setup)
+    patching.wrap(base, "_execute", "self", "runtime", "env", "runtimeContext")(_execute)
     spawning.patch(job, _spawn)
 
 
@@ -51,8 +51,8 @@ def _setup(original: Callable[..., None], job: Any, runtime: RuntimeContext) -> 
             if file.type.startswith("Create") and secrets.has_secret(file.resolved)
         ]
         if paths:
-            record = {"kind": "secret-file", "paths": paths, "within": job.outdir}
-            job._cwl_cleanup_secrets = execution.scope._register(record)
+            record = SecretFileRecord(kind="secret-file", paths=paths, within=job.outdir)
+            job._cwl_cleanup_secrets = execution.run.register(record)
 
 
 def _execute(
@@ -69,16 +69,16 @@ def _execute(
         return
     step = ToolStep(execution, job, context, runtime, env, monitor_function)
     if getattr(job, "docker_exec", None) and not context.user_space_docker_cmd:
-        runtime = spawning.claim_container(
-            execution.scope, step.handle, runtime, env, not job.mpi_procs
+        runtime, container = spawning.claim_container(
+            execution.run, job.name, runtime, env, not job.mpi_procs
         )
-        # Toil's shell in front of the tool is PID 1. If it is bash, a notice would end it at once.
-        wrapped = any("_toil_resource_monitor" in str(word) for word in job.command_line)
-        step.handle.record["container"]["wrapped"] = wrapped
+        # Toil's shell in front of the tool is PID 1. If it is bash, TERM would end it at once.
+        container["wrapped"] = any("_toil_resource_monitor" in str(w) for w in job.command_line)
+        step.spec = step.spec._replace(container=container)
     report, limit = job.output_callback, job.timelimit
 
     def report_unless_cancelled(outputs: Any, status: str) -> None:
-        execution.scope._checkpoint()  # this callback is what marks the cache entry a success
+        execution.run.check()  # this callback is what marks the cache entry a success
         if report:
             report(outputs, status)
 
@@ -90,18 +90,20 @@ def _execute(
         _starting.reset(token)
         job.output_callback, job.timelimit = report, limit
         step.close()
-    if key := getattr(job, "_cwl_cleanup_secrets", None):
-        execution.scope._release(key)
+    if secret_files := getattr(job, "_cwl_cleanup_secrets", None):
+        secret_files.release()
 
 
-def _spawn(scope: Scope, argv: Any, options: Json) -> subprocess.Popen[Any]:
+def _spawn(run: Run, argv: Any, options: spawning.Options) -> subprocess.Popen[Any]:
     step = _starting.get()
     if step is None or step.process:
-        return spawning.spawn_helper(scope, argv, options)
+        return spawning.spawn_helper(run, argv, options)
     return step.spawn(argv, options)
 
 
 class ToolStep:
+    """One call of cwltool's `_execute`, on whichever thread makes that call."""
+
     def __init__(
         self,
         execution: Execution,
@@ -115,20 +117,21 @@ class ToolStep:
         self._execution = execution
         self._job = job
         self._env = env
-        self._script_key: str | None = None
+        self._script_directory: Registration | None = None
         self._stock_monitor = monitor
         self._time_limit: int | None = job.timelimit
         self._overtime: str | None = None
         self._files: list[Any] = []
-        scope = execution.scope
-        settings, teardown = hint.for_job(job, scope, bool(runtime), context.secret_store)
-        argv = [str(word) for word in (runtime + job.command_line)[:1]]
-        self.handle = scope._new_step(argv, job.name, using=settings)
-        self.handle.record |= {"directory": os.path.abspath(job.outdir), "teardown": teardown}
-        if job.mpi_procs:
-            self.handle.record["launcher"] = os.path.basename(context.mpi_config.runner)[:15]
+        spec = hint.step_spec(job, execution.run, bool(runtime), context.secret_store)
+        self.spec = spec._replace(
+            name=job.name,
+            directory=os.path.abspath(job.outdir),
+            # The kernel keeps 15 characters of a process's name.
+            launcher=os.path.basename(context.mpi_config.runner)[:15] if job.mpi_procs else None,
+        )
 
-    def spawn(self, argv: list[str], options: Json) -> KeptPopen:
+    def spawn(self, argv: list[str], options: spawning.Options) -> KeptPopen:
+        """Takes the place of cwltool's `Popen`."""
         job, execution = self._job, self._execution
         streams = {"stdin": job.stdin, "stdout": job.stdout, "stderr": job.stderr}
         self._files = [
@@ -138,35 +141,38 @@ class ToolStep:
         ]
         if execution.abandoned:
             raise WorkflowException(f"not started: {execution.abandoned}")
-        launch = {"outputs": outputs.describe(job)}
-        if options.get("env") is None:  # a job script, whose directory holds the tool's secrets too
-            launch["tool_env"] = dict(self._env)
-            self._script_key = execution.scope._register(scratch(options["cwd"], exact=True))
-        self.process = execution.scope._popen(self.handle, argv, options, **launch)
+        spec = self.spec._replace(outputs=outputs.describe(job))
+        if options.get("env") is None:  # A job script, whose directory holds the tool's secrets.
+            spec = spec._replace(tool_env=dict(self._env))
+            self._script_directory = execution.run.register(scratch(options["cwd"], exact=True))
+        self.process = execution.run.spawn(spec, argv, **options)
         execution.running.add(self.process)
-        if execution.abandoned:  # it came while we were starting
+        # Another thread may have abandoned the execution after our check, and before we were
+        # listed as running. It then did not stop us.
+        if execution.abandoned:
             self.process.stop(execution.abandoned)
         return self.process
 
     def monitor(self, process: KeptPopen) -> None:
+        """Blocks until the step is over. Raises WorkflowException if it was stopped."""
         self._withdraw_from_stock_cleanup()
         timer = threading.Timer(self._time_limit, self._time_is_up) if self._time_limit else None
         if timer:
             timer.daemon = True
             timer.start()
         try:
-            memory.watch(self._execution.scope, self._job.name, process, self._stock_monitor)
+            memory.watch(self._execution.run, self._job.name, process, self._stock_monitor)
             process.wait()
         finally:
             if timer:
                 timer.cancel()
         # Raised, because no exit code could say it: `successCodes` may hold any.
-        if reason := self._overtime or self.handle.stopped:
+        if reason := self._overtime or process.step.stopped:
             raise WorkflowException(f"the step did not finish: {reason}")
 
     def _time_is_up(self) -> None:
         # The limit is on the tool. What it left behind has `linger` and `grace`.
-        if self.process and self.handle.process and system.find(self.handle.process):
+        if self.process and (main := self.process.step.process) and system.find(main):
             self._overtime = f"it exceeded its time limit of {self._time_limit} seconds"
             self.process.stop(self._overtime)
             _logger.warning(
@@ -181,14 +187,15 @@ class ToolStep:
             processes_to_kill.remove(self.process)  # type: ignore[arg-type]
 
     def close(self) -> None:
+        """Call this however `_execute` ends."""
         if self.process:
             self._withdraw_from_stock_cleanup()
             self._execution.running.discard(self.process)
-            if self._execution.abandoned and self.handle.stopped:
+            if self._execution.abandoned and self.process.step.stopped:
                 self._execution.unfinished.add(self._job.outdir)
-            if not self._execution.scope._cause:
+            if not self._execution.run.cancellation.cause:
                 self.process.stop("the runner was interrupted")
-        if self._script_key:
-            self._execution.scope._release(self._script_key)
+        if self._script_directory:
+            self._script_directory.release()
         for file in self._files:
             file.close()

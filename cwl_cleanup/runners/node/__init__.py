@@ -1,1 +1,1 @@
-"""A node evaluator that blocks instead of spinning, in a pool that belongs to the scope."""
+"""In the runner: a node evaluator that blocks instead of spinning, in a pool for each run."""

@@ -1,4 +1,4 @@
-"""Our engine, installed through `set_js_engine`.
+"""In the runner: our JavaScript engine, installed through `set_js_engine`.
 
 It replaces only how a script gets to node. Building scripts and wording errors stay cwl-utils' own.
 """
@@ -15,37 +15,40 @@ from cwl_utils.errors import JavascriptException
 from cwl_utils.loghandler import _logger
 from cwl_utils.sandboxjs import NodeJSEngine, default_timeout
 
-from ...client.context import current as current_scope
+from ...client import context as run_context
 from ...client.popen import KeptPopen
-from ...client.scope import Scope
-from ...core.validation import Json
-from .. import patching as seams
-from .. import spawning
+from ...client.run import Run
+from ...core.steps import StepSpec
+from .. import patching, spawning
 from .evaluator import SCRIPT, Evaluator, NodeDied
-from .pool import Pool, discard
+from .pool import EvaluatorPool, discard
 
 _STARTS_WITHIN = 120.0
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 def patch(sandboxjs: ModuleType) -> None:
+    """Install our engine, unless the user has installed one of their own."""
     for name in ("exec_js_process", "new_js_proc", "eval"):
-        seams.require(NodeJSEngine, name)
+        patching.require(NodeJSEngine, name)
     spawning.patch(sandboxjs, _spawn)
-    if type(seams.require(sandboxjs, "get_js_engine")()) is NodeJSEngine:  # not the user's own
-        seams.require(sandboxjs, "set_js_engine")(Engine())
+    if type(patching.require(sandboxjs, "get_js_engine")()) is NodeJSEngine:  # not the user's own
+        patching.require(sandboxjs, "set_js_engine")(NodeEngine())
 
 
-def _spawn(scope: Scope, argv: list[str], options: Json) -> subprocess.Popen[Any]:
+def _spawn(run: Run, argv: list[str], options: spawning.Options) -> subprocess.Popen[Any]:
     if options.get("stdin") != subprocess.PIPE:
-        return spawning.spawn_helper(scope, argv, options)
-    step = scope._new_step(argv, "node", "evaluator")
+        return spawning.spawn_helper(run, argv, options)
+    spec = StepSpec.internal(run.settings, "evaluator", "node")
     if argv[0] in ("docker", "podman"):
-        argv = spawning.claim_container(scope, step, argv, os.environ)
-    return scope._popen(step, argv, options)
+        argv, container = spawning.claim_container(run, "node", argv, os.environ)
+        spec = spec._replace(container=container)
+    return run.spawn(spec, argv, **options)
 
 
-class Engine(NodeJSEngine):
+class NodeEngine(NodeJSEngine):
+    """Outside a run it is the stock engine. Any thread may use it."""
+
     localdata = threading.local()  # or it would share, and then close, the stock engine's nodes
 
     def exec_js_process(
@@ -57,16 +60,16 @@ class Engine(NodeJSEngine):
         force_docker_pull: bool = False,
         container_engine: str = "docker",
     ) -> tuple[int, str, str]:
-        scope = current_scope()
-        if scope is None or (js_console and context is not None):
+        run = run_context.current()
+        if run is None or (js_console and context is not None):
             return super().exec_js_process(
                 js_text, timeout, js_console, context, force_docker_pull, container_engine
             )
         if js_console:
             _logger.warning("The JavaScript console is on for expressions; not for production use")
         try:
-            with Pool.of(scope).lease(
-                lambda: _start(scope, force_docker_pull, container_engine)
+            with EvaluatorPool.of(run).lease(
+                lambda: _start(run, force_docker_pull, container_engine)
             ) as node:
                 return 0, *node.evaluate(js_text, timeout, js_console, context)
         except TimeoutError:
@@ -76,14 +79,14 @@ class Engine(NodeJSEngine):
             )
         except NodeDied as death:
             problem = f"node died while it evaluated an expression: {death}"
-        scope._checkpoint()
+        run.check()
         raise JavascriptException(f"{problem}\nThe script ended with: {js_text[-300:]}")
 
 
-def _start(scope: Scope, force_pull: bool, container_engine: str) -> Evaluator:
+def _start(run: Run, force_pull: bool, container_engine: str) -> Evaluator:
     for command in ("nodejs", "node"):
         try:
-            return _ready(_spawn(scope, [command, "--eval", SCRIPT], dict(_PIPES)))
+            return _ready(_spawn(run, [command, "--eval", SCRIPT], dict(_PIPES)))
         except (FileNotFoundError, PermissionError, NodeDied):
             continue
     # A new stock engine each time: one that has already found Apptainer's local image forgets its

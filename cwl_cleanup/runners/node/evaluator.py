@@ -1,4 +1,4 @@
-"""One node process. evaluator.js describes the protocol."""
+"""In the runner: our end of one node process. evaluator.js describes the protocol."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ _LONGEST_POLL_MS = 86_400_000
 
 
 class NodeDied(Exception):
-    pass
+    """The node process exited, or wrote nonsense. The message says how."""
 
 
 class Evaluator:
+    """One thread at a time may use it. After any exception it must be discarded."""
+
     def __init__(self, process: KeptPopen) -> None:
         assert process.stdin
         assert process.stdout
@@ -29,10 +31,11 @@ class Evaluator:
         self._pipes = (process.stdin, process.stdout, process.stderr)
         self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
         self._library: str | None = None
-        self._complaints = b""
+        self._stderr = b""
         os.set_blocking(self._input, False)
 
     def wait_ready(self, timeout: float) -> None:
+        """Block until node has started. Raises TimeoutError or NodeDied."""
         if self._exchange(b"", timeout) != ("ready", ""):
             raise NodeDied("it is not node")
 
@@ -70,12 +73,12 @@ class Evaluator:
                     if not (unsent := self._write(unsent)):
                         poller.unregister(fd)
                 elif fd == self._errors:
-                    if not self._read_complaints():
+                    if not self._read_stderr():
                         poller.unregister(fd)
                 elif chunk := os.read(fd, 1 << 16):
                     received += chunk
                 else:
-                    raise NodeDied(self._last_words())
+                    raise NodeDied(self._describe_death())
         return answer
 
     def _write(self, data: memoryview) -> memoryview:
@@ -86,20 +89,20 @@ class Evaluator:
         except BrokenPipeError:
             return data[:0]  # the end of its output follows
 
-    def _read_complaints(self) -> bool:
+    def _read_stderr(self) -> bool:
         chunk = os.read(self._errors, 1 << 16)
-        self._complaints = (self._complaints + chunk)[-4000:]
+        self._stderr = (self._stderr + chunk)[-4000:]
         return bool(chunk)
 
-    def _last_words(self) -> str:
+    def _describe_death(self) -> str:
         if not self.process.step.ended.wait(1):
             self.process.kill()
         status = self.process.wait()
         os.set_blocking(self._errors, False)
         with contextlib.suppress(BlockingIOError):
-            self._read_complaints()
+            self._read_stderr()
         how = f"signal {-status}" if status < 0 else f"exit status {status}"
-        return "\n".join(filter(None, [how, self._complaints.decode(errors="replace").strip()]))
+        return "\n".join(filter(None, [how, self._stderr.decode(errors="replace").strip()]))
 
     def close(self) -> None:
         """An idle node exits at the end of its input."""

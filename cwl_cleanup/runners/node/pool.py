@@ -1,4 +1,4 @@
-"""A scope's evaluators, shared by its threads."""
+"""In the runner: a run's evaluators, shared by its threads."""
 
 from __future__ import annotations
 
@@ -7,36 +7,40 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from ...client.scope import Scope
+from ...client.run import Run
 from .evaluator import Evaluator
 
 SIZE = max(2, min(os.cpu_count() or 1, 4))
 _EXITS_WITHIN = 2.0
 
-_pools: dict[Scope, Pool] = {}
+_pools: dict[Run, EvaluatorPool] = {}
 _making = threading.Lock()
 
 
-class Pool:
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+class EvaluatorPool:
+    """At most `SIZE` node processes, started on demand and closed with the run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._idle: list[Evaluator] = []
         self._places = threading.BoundedSemaphore(SIZE)
         self._closed = False
-        scope._close_hooks.append(self._close)
+        run.on_close(self._close)
 
     @classmethod
-    def of(cls, scope: Scope) -> Pool:
+    def of(cls, run: Run) -> EvaluatorPool:
+        """The run's pool, which is made on first use."""
         with _making:
-            if scope not in _pools:
-                _pools[scope] = cls(scope)
-            return _pools[scope]
+            if run not in _pools:
+                _pools[run] = cls(run)
+            return _pools[run]
 
     @contextlib.contextmanager
     def lease(self, start: Callable[[], Evaluator]) -> Iterator[Evaluator]:
+        """An evaluator for this thread alone. It blocks while all are in use."""
         # A cancel ends every evaluator, so their holders give up their places at once.
         with self._places:
-            self._scope._checkpoint()
+            self._run.check()
             evaluator = self._take_idle() or start()
             try:
                 yield evaluator
@@ -56,7 +60,7 @@ class Pool:
 
     def _close(self) -> None:
         self._closed = True
-        _pools.pop(self._scope, None)
+        _pools.pop(self._run, None)
         evaluators = list(iter(self._take_idle, None))
         for evaluator in evaluators:
             evaluator.close()
@@ -66,6 +70,7 @@ class Pool:
 
 
 def discard(evaluator: Evaluator) -> None:
+    """Kill it, and block until it is gone."""
     evaluator.process.kill()
     evaluator.process.step.ended.wait()
     evaluator.process.poll()

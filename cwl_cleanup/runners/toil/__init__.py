@@ -1,1 +1,1 @@
-"""The seams in Toil. The leader and its workers talk through files in the job store."""
+"""The patches to Toil, in its leader and its workers. They talk through files in the job store."""

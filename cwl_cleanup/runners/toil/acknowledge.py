@@ -1,22 +1,35 @@
-"""Run by a dead worker's warden, with the report on stdin: tells the leader the job is over."""
+"""A command of its own, which a dead worker's warden runs with the report on stdin.
 
-import json
+It tells the leader that the job is over. Registries store this module's name and its arguments,
+so every release must keep them.
+"""
+
 import sys
 
-from ...core.report import FINDINGS
-from .mailbox import ENDED, Mailbox
+from ...core import report
+from ...core.cause import Cause
+from ...core.records import ReportRecord
+from ...core.report import Findings
+from ...core.validation import parse
+from .mailbox import Mailbox
+
+MODULE = "cwl_cleanup.runners.toil.acknowledge"
 
 
-def main(locator: str, leader: str, ticket: str) -> None:
-    report = json.load(sys.stdin)
-    status = {
-        "state": ENDED,
-        "host": report["run"]["host"],
-        "needs": None,
-        "cause": report["cause"],
-    }
-    status["findings"] = {field: report[field] for field in FINDINGS}
-    Mailbox(locator, leader).write_status(int(ticket), status)
+def main(locator: str, leader: str, issue_number: str) -> None:
+    """`leader` is the id of the leader's run."""
+    data, findings = parse(sys.stdin.buffer.read(), ReportRecord, report.VERSION), Findings()
+    findings.add(data)
+    Mailbox(locator, leader).write_worker_status(
+        int(issue_number),
+        {
+            "state": "ended",
+            "host": data["run"]["host"],
+            "needs": None,
+            "cause": Cause.from_record(data["cause"]).to_record(),
+            "findings": findings.to_record(),
+        },
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Attaches a `Leader` to whichever batch system `toil-cwl-runner` makes, and to no other."""
+"""In the leader: attaches a `Leader` to the batch system of `toil-cwl-runner`, and no other."""
 
 from __future__ import annotations
 
@@ -12,22 +12,23 @@ from typing import Any
 from toil.common import Toil
 from toil.lib import misc
 
-from ...client import context, guard
-from ...client.scope import Scope
-from .. import patching as seams
-from . import launches
+from ...client import context, signal_handling
+from ...client.run import Run
+from .. import patching
+from .batch_systems import grid
 
 # Toil joins its threads and may delete a job store on its way out.
 _UNWINDS_WITHIN = 10.0
 
-_leading: ContextVar[Scope | None] = ContextVar("cwl_cleanup leader", default=None)
+_leading: ContextVar[Run | None] = ContextVar("cwl_cleanup leader", default=None)
 
 
 def patch(cwltoil: ModuleType) -> None:
-    launches.patch(misc)
-    seams.wrap(cwltoil, "main")(_main)
-    seams.wrap(Toil, "__enter__", "self")(_enter)
-    seams.wrap(Toil, "createBatchSystem", "config")(_create_batch_system)
+    """Wrap the runner's `main`, and the places where Toil sets up its handlers and batch system."""
+    grid.patch(misc)
+    patching.wrap(cwltoil, "main")(_main)
+    patching.wrap(Toil, "__enter__", "self")(_enter)
+    patching.wrap(Toil, "createBatchSystem", "config")(_create_batch_system)
 
 
 def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
@@ -40,28 +41,27 @@ def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
 
 def _enter(original: Callable[..., Any], toil: Any) -> Any:
     entered = original(toil)
-    if guard.active:
-        guard.active.reclaim(signal.SIGTERM)
-    if scope := _leading.get():
-        scope._describe(job_store=toil.config.jobStore)
-        scope._suggest_name(os.path.basename(str(toil.options.cwltool)))
+    if signal_handling.active:
+        signal_handling.active.reclaim(signal.SIGTERM)
+    if run := _leading.get():
+        run.describe(os.path.basename(str(toil.options.cwltool)), toil.config.jobStore)
         toil.config.stop_on_first_failure = (
-            toil.config.stop_on_first_failure or scope._settings.fail_fast
+            toil.config.stop_on_first_failure or run.settings.fail_fast
         )
     return entered
 
 
 def _create_batch_system(original: Callable[..., Any], config: Any) -> Any:
-    scope = _leading.get()
-    if scope is None:
+    run = _leading.get()
+    if run is None:
         return original(config)
     from .leader import Leader
 
-    if guard.active:
-        guard.active.unwinds_within = _UNWINDS_WITHIN
+    if signal_handling.active:
+        signal_handling.active.unwinds_within = _UNWINDS_WITHIN
     batch = original(config)
     try:
-        Leader(scope, batch, config)
+        Leader(run, batch, config)
     except BaseException:
         batch.shutdown()  # its threads would keep the process alive
         raise

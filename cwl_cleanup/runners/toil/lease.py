@@ -1,9 +1,9 @@
-"""A worker's judgement of whether its leader still wants it."""
+"""In a Toil worker: the judgement of whether its leader still wants it."""
 
 from __future__ import annotations
 
 from ...core.cause import Cause
-from ...core.validation import Json
+from .records import LeaderStatus
 
 # Longer than NFS may go on believing that a file is absent.
 _VANISHED_AFTER = 75.0
@@ -21,21 +21,23 @@ class Lease:
         self._missing_for = 0.0
 
     def unreadable(self, now: float) -> None:
+        """A read of the leader's status has failed, which says nothing about the leader."""
         self._last_look = now
 
-    def observe(self, notice: Json | None, now: float, poll: float) -> Cause | None:
+    def observe(self, status: LeaderStatus | None, now: float, poll: float) -> Cause | None:
+        """Take in one read of the leader's status. Returns why the worker should stop, if so."""
         # A slow read, or a suspension of this process, counts for no more than a normal one.
         elapsed, self._last_look = min(now - self._last_look, 2 * poll), now
-        if notice is None:
+        if status is None:
             self._missing_for += elapsed
             if self._missing_for >= _VANISHED_AFTER:
                 return Cause("leader-lost", "the job store has vanished")
             return None
         self._missing_for = 0
-        if notice["attempt"] > self._attempt:
+        if status["attempt"] > self._attempt:
             return Cause("superseded", "the workflow has been restarted under a new leader")
-        self._silent_for = self._silent_for + elapsed if notice["beat"] == self._beat else 0
-        self._beat = notice["beat"]
+        self._silent_for = self._silent_for + elapsed if status["beat"] == self._beat else 0
+        self._beat = status["beat"]
         if self._seconds and self._silent_for >= self._seconds:
             return Cause("leader-lost", f"the leader's lease of {self._seconds:g} s has run out")
         return None

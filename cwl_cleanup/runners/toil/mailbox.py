@@ -1,4 +1,4 @@
-"""The records that the leader and its workers leave each other. docs/formats.md describes them.
+"""Reads and writes our records in the job store, for the leader, a worker, or a worker's warden.
 
 A job store offers whole-file reads and writes and nothing else, so each file has one writer.
 """
@@ -6,64 +6,54 @@ A job store offers whole-file reads and writes and nothing else, so each file ha
 from __future__ import annotations
 
 import json
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from toil.common import Toil
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
-from ...core.report import CAUSE, FINDINGS
-from ...core.validation import Json, parse_versioned
+from ...core.validation import parse
+from .records import VERSION, LeaderStatus, WorkerStatus
 
-VERSION = 1
-STARTED, CANCELLING, ENDED = "started", "cancelling", "ended"
+T = TypeVar("T")
 
-_NOTICE_FILE = "cwl-cleanup.leader"
-_NOTICE = {
-    "run": str,
-    "attempt": int,
-    "beat": int,
-    "poll": float,
-    "cancel": ({"cause": CAUSE, "grace": (float, None)}, None),
-    "kill": [int],
-}
-_STATUS = {
-    "state": str,
-    "host": str,
-    "needs": (float, None),
-    "cause": (CAUSE, None),
-    "findings": FINDINGS,
-}
+_LEADER_FILE = "cwl-cleanup.leader"
 
 
 class Mailbox:
+    """The records of one leader's run. Every call blocks, and may raise the job store's errors."""
+
     def __init__(self, locator: str, run: str) -> None:
         self._store: Any = Toil.resumeJobStore(locator)
         self._run = run
         self.is_local = Toil.parseLocator(locator)[0] == "file"
 
-    def write_notice(self, notice: Json) -> None:
-        self._write(_NOTICE_FILE, notice)
+    def write_leader_status(self, status: LeaderStatus) -> None:
+        """It replaces that of any earlier attempt's leader."""
+        self._write(_LEADER_FILE, status)
 
-    def read_notice(self) -> Json | None:
-        return self._read(_NOTICE_FILE, _NOTICE)
+    def read_leader_status(self) -> LeaderStatus | None:
+        """It may be a later attempt's."""
+        return self._read(_LEADER_FILE, LeaderStatus)
 
-    def write_status(self, ticket: int, status: Json) -> None:
-        self._write(self._status_file(ticket), status)
+    def write_worker_status(self, issue_number: int, status: WorkerStatus) -> None:
+        """Only that job's worker may, or its warden once the worker is dead."""
+        self._write(self._worker_file(issue_number), status)
 
-    def read_status(self, ticket: int) -> Json | None:
-        return self._read(self._status_file(ticket), _STATUS)
+    def read_worker_status(self, issue_number: int) -> WorkerStatus | None:
+        """None if that job's worker has not started."""
+        return self._read(self._worker_file(issue_number), WorkerStatus)
 
-    def _status_file(self, ticket: int) -> str:
-        # Not the job's own id: a retry and a restart both reuse that.
-        return f"cwl-cleanup.{self._run}.{ticket}"
+    def _worker_file(self, issue_number: int) -> str:
+        return f"cwl-cleanup.{self._run}.{issue_number}"
 
-    def _write(self, name: str, record: Json) -> None:
+    def _write(self, name: str, record: Mapping[str, object]) -> None:
         with self._store.write_shared_file_stream(name) as file:
             file.write(json.dumps({"version": VERSION, **record}).encode())
 
-    def _read(self, name: str, shape: Json) -> Json | None:
+    def _read(self, name: str, record_type: type[T]) -> T | None:
         try:
             with self._store.read_shared_file_stream(name) as file:
-                return parse_versioned(file.read(), shape, VERSION)
+                return parse(file.read(), record_type, VERSION)
         except NoSuchFileException:
             return None

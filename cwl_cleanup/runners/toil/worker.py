@@ -1,4 +1,8 @@
-"""The worker's side: a scope for each job, an ear for the leader, and an acknowledgement."""
+"""In a Toil worker: a run for each job, a thread that reads the leader's status, and an answer.
+
+Queued jobs carry the name `Worker` and its argument on their command lines, so every release must
+keep both.
+"""
 
 from __future__ import annotations
 
@@ -17,31 +21,35 @@ import toil.job
 import toil.worker
 
 from ... import runners
-from ...client import guard
-from ...client.scope import Scope
+from ...client.run import Run
+from ...client.signal_handling import SignalHandling
 from ...core.cause import Cause
 from ...core.errors import Cancelled, CleanupError
 from ...core.report import Findings
 from ...core.settings import Settings
 from ...core.text import printable
-from ...core.validation import Json
 from ...resources.directories import scratch
-from ...system import registry_access as store
+from ...resources.epilogues import EpilogueRecord
 from ...system import system
-from .. import patching as seams
-from ..cwltool.execution import refuge
-from . import worker_config as ticket
+from ...system.registry_access import run_state
+from .. import patching
+from ..cwltool.execution import kept_outputs_dir
+from . import acknowledge
 from .lease import Lease
-from .mailbox import CANCELLING, ENDED, STARTED, Mailbox
+from .mailbox import Mailbox
+from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus
 
 _UNWINDS_WITHIN = 10.0
 _CONFIRMS_WITHIN = 20.0
+_MOST_WARNINGS = 20
 
 _worker: Worker | None = None
 
 
 def patch() -> None:
-    @seams.wrap(toil.job.Job, "_run", "self")
+    """Give each job's body a run of its own. One worker may run a chain of jobs."""
+
+    @patching.wrap(toil.job.Job, "_run", "self")
     def run(original: Callable[..., Any], job: Any, *args: Any, **kwargs: Any) -> Any:
         if _worker is None:
             return original(job, *args, **kwargs)
@@ -52,43 +60,49 @@ class Worker:
     """The context that the leader puts on the worker's command line."""
 
     def __init__(self, text: str) -> None:
-        self._ticket: Json = json.loads(text)
-        if self._ticket["version"] != ticket.VERSION:
+        """`text` is a `WorkerConfig` as JSON."""
+        data = json.loads(text)
+        if data["version"] != VERSION:
             raise CleanupError(
                 "the leader runs a newer cwl-cleanup than this node: upgrade it here"
             )
-        given = {k: v for k, v in self._ticket["settings"].items() if k in Settings._fields}
+        config: WorkerConfig = data
+        given = {k: v for k, v in config["settings"].items() if k in Settings._fields}
+        self._config = config
         self._settings = Settings(**given)._replace(spare=tuple(given["spare"]))
-        self._mailbox = Mailbox(self._ticket["store"], self._ticket["leader"]["id"])
-        self._lease = Lease(self._settings.lease, self._ticket["attempt"], time.monotonic())
-        self._guard = guard.Guard()
-        self._place = system.place()
+        self._mailbox = Mailbox(config["store"], config["leader"]["id"])
+        self._lease = Lease(self._settings.lease, config["attempt"], time.monotonic())
+        self._handling = SignalHandling()
+        self._cancellation = self._handling.cancellation
+        self._here = system.host_identity()
         self._findings = Findings()
         self._warnings: list[str] = []
         self._poll = 1.0
-        self._state: str | None = None
+        self._state: WorkerState | None = None
         self._writing = threading.Lock()
         self._done = threading.Event()
         self._in_job = self._disowned = self._stopped_a_step = False
-        self._batch_log = os.dup(2)  # Toil is about to point stderr at a log that it may never keep
+        self._batch_log = os.dup(2)  # Toil is about to point stderr at a log that it may not keep.
 
     def __enter__(self) -> None:
         global _worker
-        if self._ticket["registry"]:
-            os.environ.setdefault("CWL_CLEANUP_DIR", self._ticket["registry"])
+        if self._config["registry"]:
+            os.environ.setdefault("CWL_CLEANUP_DIR", self._config["registry"])
         runners.install()
         patch()
         _worker = self
-        self._guard.interruptible = False  # outside a job's body, Toil is committing
-        self._guard.unwinds_within = _UNWINDS_WITHIN
-        self._guard.exit_status = lambda cause: cause.signal and -cause.signal
-        self._guard.last_words.append(self._acknowledge)
-        self._guard.install()
+        self._handling.interruptible = False  # Outside a job's body, Toil is committing.
+        self._handling.unwinds_within = _UNWINDS_WITHIN
+        self._handling.exit_status = lambda cause: cause.signal and -cause.signal
+        self._handling.exit_hooks.append(self._acknowledge)
+        self._handling.install()
         if hasattr(toil.worker, "WALLTIME_SIGNAL"):
             signal.signal(toil.worker.WALLTIME_SIGNAL, self._on_wall_time)
-        self._write(STARTED)
+        # The write comes before the read. In the other order, the leader could write its cancel
+        # after our read, find no record of us, and count a job as withdrawn that then runs.
+        self._write("started")
         self._listen()
-        if self._guard.cause:
+        if self._cancellation.cause:
             sys.exit(1)
         threading.Thread(
             target=self._keep_listening, name="cwl-cleanup worker", daemon=True
@@ -96,122 +110,123 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self._acknowledge()
-        if self._guard.cause and self._guard.cause.kind == "overlong":
-            # Toil's own kill is to follow, and its books go wrong if the job has ended by itself.
+        if self._cancellation.cause and self._cancellation.cause.kind == "overlong":
+            # Wait for Toil to kill this overlong job. Toil's job tracking goes wrong if the worker
+            # exits first.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             threading.Event().wait(_UNWINDS_WITHIN)
 
-    def _on_wall_time(self, number: int, frame: object) -> None:
-        self._guard.cancel(
-            Cause("wall-time", "the scheduler warned that the wall time is running out")
-        )
-
     def run_job(self, job: Any, files: Any, body: Callable[[], Any]) -> Any:
+        """Call the job's body within a new run. After a cancel it raises SystemExit."""
         name = str(job.description.unitName or job.description.jobName)
-        scope = Scope._with(self._settings._replace(name=name))
-        about = {"name": name, "leader": self._ticket["leader"]["id"]}
+        run: Run | None = None
         self._in_job = True
         try:
             # It closes before Toil reads the CPU time of its children, or removes a directory.
-            with self._guard.running(scope, **about):
-                self._insure(scope, files)
-                scope._checkpoint()
+            with self._handling.running(self._settings, name, self._config["leader"]["id"]) as run:
+                run.on_warning, run.on_stopped_step = self._on_warning, self._on_stopped_step
+                self._register_cleanup(run, files)
+                run.check()
                 result = body()
-                scope._checkpoint()
+                run.check()
                 return result
         except Cancelled:
-            is_wall_time = self._guard.cause and self._guard.cause.kind == "wall-time"
+            cause = self._cancellation.cause
+            is_wall_time = cause and cause.kind == "wall-time"
             raise SystemExit(toil.worker.WALLTIME_EXIT_CODE if is_wall_time else 1) from None
         finally:
-            if scope.report:
-                self._findings.add(scope.report.to_json())
-                self._stopped_a_step |= scope._stopped_a_step
-                self._warnings += scope._warnings
+            if run and run.report:
+                self._findings.add(run.report.to_json())
             self._in_job = False
             self._leave_if_disowned()
 
-    def _insure(self, scope: Scope, files: Any) -> None:
+    def _on_wall_time(self, number: int, frame: object) -> None:
+        self._cancellation.request(
+            Cause("wall-time", "the scheduler warned that the wall time is running out")
+        )
+
+    def _on_warning(self, text: str) -> None:
+        """Toil keeps no log of a job that succeeds, so the leader gets these."""
+        self._warnings = [*self._warnings, text][-_MOST_WARNINGS:]
+
+    def _on_stopped_step(self) -> None:
+        self._stopped_a_step = True
+
+    def _register_cleanup(self, run: Run, files: Any) -> None:
         """Have the warden do what this process would, should it die."""
-        arguments = [
-            _absolute(self._ticket["store"]),
-            self._ticket["leader"]["id"],
-            str(self._ticket["number"]),
-        ]
-        argv = [sys.executable, "-m", f"{__package__}.acknowledge", *arguments]
-        keys = [scope._register({"kind": "epilogue", "argv": argv})]
+        config = self._config
+        arguments = [_absolute(config["store"]), config["leader"]["id"], str(config["number"])]
+        argv = [sys.executable, "-m", acknowledge.MODULE, *arguments]
+        run.on_close(run.register(EpilogueRecord(kind="epilogue", argv=argv)).release)
         if files and files.jobStore.config.cleanWorkDir in ("always", "onError"):
             own = _worker_directory(files.localTempDir, files.workflow_dir)
-            refuge.set(os.path.dirname(files.workflow_dir))
-            keys.append(scope._register(scratch(own, exact=True)))
-
-        def release() -> None:
-            for key in keys[:1] if self._disowned else keys:
-                scope._release(key)
-
-        scope._close_hooks.append(release)
+            kept_outputs_dir.set(os.path.dirname(files.workflow_dir))
+            directory = run.register(scratch(own, exact=True))
+            # A disowned worker exits before Toil can remove its directory.
+            run.on_close(lambda: self._disowned or directory.release())
 
     def _leave_if_disowned(self) -> None:
         """Toil would record the failure, and could overwrite what a new leader's worker wrote."""
         if self._disowned and not self._in_job:
-            self._guard.exit(stuck=True)
+            self._handling.exit(stuck=True)
 
     def _keep_listening(self) -> None:
         while not self._done.wait(self._poll):
-            if self._guard.cause and self._state == STARTED:
-                self._write(CANCELLING)
+            if self._cancellation.cause and self._state == "started":
+                self._write("cancelling")
             self._listen()
             self._leave_if_disowned()
 
     def _listen(self) -> None:
         try:
-            notice = self._mailbox.read_notice()
-        except Exception:  # each kind of job store has its own errors
+            leader = self._mailbox.read_leader_status()
+        except Exception:  # Each kind of job store has its own errors.
             self._lease.unreadable(time.monotonic())
-            notice, lost = None, None
+            leader, lost = None, None
         else:
-            lost = self._lease.observe(notice, time.monotonic(), self._poll)
-        if notice and notice["run"] == self._ticket["leader"]["id"]:
-            self._poll = notice["poll"]
-            if cancel := notice["cancel"]:
+            lost = self._lease.observe(leader, time.monotonic(), self._poll)
+        if leader and leader["run"] == self._config["leader"]["id"]:
+            self._poll = leader["poll"]
+            if cancel := leader["cancel"]:
                 why = f"the leader is cancelling the workflow: {cancel['cause']['detail']}"
-                self._cancel(Cause("leader-request", why), cancel["grace"])
-            elif self._ticket["number"] in notice["kill"]:
-                self._cancel(Cause("overlong", "Toil is killing this job as overlong or missing"))
-        if not lost and store.standing(self._ticket["leader"], self._place) == store.ORPHANED:
+                self._cancellation.request(Cause("leader-request", why), cancel["grace"])
+            elif self._config["number"] in leader["kill"]:
+                why = "Toil is killing this job as overlong or missing"
+                self._cancellation.request(Cause("overlong", why))
+        if not lost and run_state(self._config["leader"], self._here) == "orphaned":
             lost = Cause("leader-lost", "the leader died")
         if lost:
             self._disowned = True
-            self._cancel(lost)
+            self._cancellation.request(lost)
 
-    def _cancel(self, cause: Cause, grace: float | None = None) -> None:
-        scope = self._guard.scope
-        if self._guard.cause and scope and grace is not None and grace != scope._grace:
-            scope._cancel(self._guard.cause, grace)
-        self._guard.cancel(cause, grace)
-
-    def _write(self, state: str) -> None:
-        cause, scope = self._guard.cause, self._guard.scope
-        status = {"state": state, "host": self._place["host"], "cause": cause and cause._asdict()}
-        status["needs"] = scope._longest_grace + _CONFIRMS_WITHIN if scope else None
-        status |= {"findings": self._findings.to_json(), "stopped": self._stopped_a_step}
-        status["warnings"] = self._warnings  # Toil keeps no log of a job that succeeds
-        with self._writing, contextlib.suppress(Exception):  # the leader will name us as silent
-            if self._state != ENDED:
+    def _write(self, state: WorkerState) -> None:
+        cause, run = self._cancellation.cause, self._handling.run
+        status: WorkerStatus = {
+            "state": state,
+            "host": self._here["host"],
+            "cause": cause.to_record() if cause else None,
+            "needs": run.longest_allowance + _CONFIRMS_WITHIN if run else None,
+            "findings": self._findings.to_record(),
+            "stopped": self._stopped_a_step,
+            "warnings": self._warnings,
+        }
+        with self._writing, contextlib.suppress(Exception):  # The leader will name us as silent.
+            if self._state != "ended":
                 self._state = state
-                self._mailbox.write_status(self._ticket["number"], status)
+                self._mailbox.write_worker_status(self._config["number"], status)
 
     def _acknowledge(self) -> None:
         if self._done.is_set():
             return
         self._done.set()
-        scope = self._guard.scope
-        if self._in_job and scope and scope.report:  # the main thread is stuck in the job
-            self._findings.add(scope.report.to_json())
-        if cause := self._guard.cause:
-            line = f"job {self._ticket['name']} on {self._place['host']} was cancelled: {cause}"
+        run = self._handling.run
+        if self._in_job and run and run.report:  # The main thread is stuck in the job.
+            self._findings.add(run.report.to_json())
+        if cause := self._cancellation.cause:
+            line = f"job {self._config['name']} on {self._here['host']} was cancelled: {cause}"
             with contextlib.suppress(OSError):
                 os.write(self._batch_log, f"cwl-cleanup: {printable(line)}\n".encode())
-        self._write(ENDED)
+        self._write("ended")
 
 
 def _absolute(locator: str) -> str:

@@ -1,4 +1,4 @@
-"""How the plugin and its settings reach a worker: as a context on the worker's command line."""
+"""In the leader: puts the plugin and its settings on a worker's command line, as a context."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import base64
 import json
 import pickle
 
-from ...core.validation import Json
-
-VERSION = 1
+from .records import VERSION, WorkerConfig
 
 # Evaluated where the package may be missing, so it can rely on the standard library alone.
 _LOAD = """(
-    __import__("importlib").import_module("cwl_cleanup.runners.toil.worker").Worker(ticket)
+    __import__("importlib").import_module("cwl_cleanup.runners.toil.worker").Worker(text)
     if __import__("importlib.util").util.find_spec("cwl_cleanup")
     else __import__("sys").exit(
         "cwl-cleanup: the leader runs with cwl-cleanup, but %s on %s lacks it. Install it there, "
@@ -22,14 +20,16 @@ _LOAD = """(
 
 
 class _Loader:
-    def __init__(self, ticket: str) -> None:
-        self._ticket = ticket
+    """Unpickling it makes a `Worker`, or exits with advice if the package is missing there."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
 
     def __reduce__(self) -> tuple[object, ...]:
-        return eval, (_LOAD, {"ticket": self._ticket})
+        return eval, (_LOAD, {"text": self._text})
 
 
-def attach(command: str, ticket: Json) -> str:
-    """Last, so that it is the innermost context, and we finish before Toil's own clean-up."""
-    context = pickle.dumps(_Loader(json.dumps({"version": VERSION, **ticket})))
+def attach(command: str, config: WorkerConfig) -> str:
+    """The command with our context last: as the innermost, it ends before Toil's own clean-up."""
+    context = pickle.dumps(_Loader(json.dumps({"version": VERSION, **config})))
     return f"{command} --context {base64.b64encode(context).decode()}"

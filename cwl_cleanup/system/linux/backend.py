@@ -1,4 +1,7 @@
-"""Linux: a subreaper inherits every orphan, so having no children proves that a step is over."""
+"""Linux, for every process.
+
+A subreaper inherits every orphan, so a keeper with no children proves that its step is over.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +11,21 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-from ...core.validation import Json
-from ..interface import Process, Tree
+from ...core.messages import ProcessAttributes
+from ...core.records import HostIdentity
+from ..interface import EventLoop, Inheritance, Process, Tree
 from ..posix import HERITABLE, Posix
-from ..posix_trees import AdoptingTree, RememberedTree
+from ..posix_trees import AdoptingTree, InheritedTree, RememberedTree
 from . import procfs
-
-if TYPE_CHECKING:
-    from ..reactor import Reactor
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
 
 class Linux(Posix):
+    """The back end that gives the full guarantee. It works with or without pidfd."""
+
     name = "Linux"
     guarantee = "full: no process can leave its step, and the kernel confirms that all are gone"
 
@@ -53,7 +56,8 @@ class Linux(Posix):
             pidfd = os.pidfd_open(process.pid)
         except OSError:  # gone; or an old kernel, a seccomp filter, no descriptor to spare
             return None
-        # Checked after the open: from here on the descriptor names this process and no other.
+        # The process may have exited, and a stranger taken its pid, just before the open. So the
+        # check comes afterwards: from then on the descriptor names this process and no other.
         if self.find(process.identity):
             return pidfd
         os.close(pidfd)
@@ -69,7 +73,7 @@ class Linux(Posix):
         finally:
             os.close(pidfd)
 
-    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+    def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         super().become(role, reactor, on_signal)
         prctl = ctypes.CDLL(None, use_errno=True).prctl
         zero = ctypes.c_ulong(0)
@@ -84,17 +88,19 @@ class Linux(Posix):
             return False
         return True
 
-    def new_tree(self, reactor: Reactor) -> Tree:
+    def new_tree(self, reactor: EventLoop) -> Tree:
         return AdoptingTree(self, reactor)
 
-    def orphaned_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
         return RememberedTree(self, reactor, known)
 
-    def inherited_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
-        return self.new_tree(reactor)
+    def inherited_tree(
+        self, reactor: EventLoop, known: Sequence[Sequence[int]], inheritance: Inheritance
+    ) -> Tree:
+        return InheritedTree(self, reactor, known, inheritance)
 
-    def heritage(self) -> Json:
-        return {**super().heritage(), "cpus": sorted(os.sched_getaffinity(0))}
+    def process_attributes(self) -> ProcessAttributes:
+        return {**super().process_attributes(), "cpus": sorted(os.sched_getaffinity(0))}
 
     def _umask_and_ignored_signals(self) -> tuple[int, list[int]]:
         mask, ignored = procfs.own_status(b"Umask", b"SigIgn")
@@ -103,10 +109,10 @@ class Linux(Posix):
         bits = int(ignored, 16)
         return int(mask, 8), [number for number in HERITABLE if bits >> (number - 1) & 1]
 
-    def inherit(self, heritage: Json) -> None:
-        super().inherit(heritage)
+    def adopt_attributes(self, attributes: ProcessAttributes) -> None:
+        super().adopt_attributes(attributes)
         with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, heritage["cpus"])
+            os.sched_setaffinity(0, attributes["cpus"])
 
     def scratch_file(self) -> IO[bytes]:
         try:
@@ -114,7 +120,7 @@ class Linux(Posix):
         except (AttributeError, OSError):
             return super().scratch_file()
 
-    def place(self) -> Json:
+    def host_identity(self) -> HostIdentity:
         with open("/proc/sys/kernel/random/boot_id") as boot:
             return {
                 "host": os.uname().nodename,

@@ -1,4 +1,7 @@
-"""Reads /proc. psutil would do, but costs a keeper more time and memory than all the rest."""
+"""Reads /proc, in every process. `Platform` documents the functions that it has too.
+
+psutil would do, but costs a keeper more time and memory than all the rest.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +69,7 @@ def newest_pid() -> int | None:
 
 
 def own_status(*fields: bytes) -> list[bytes | None]:
+    """The first word of each of these fields in /proc/self/status."""
     status = _read("/proc/self/status")
     rests = (status.partition(b"\n" + field + b":")[2] for field in fields)
     return [rest.split(None, 1)[0] if rest else None for rest in rests]

@@ -1,4 +1,4 @@
-"""Windows: each step is a Job Object, which dies with the warden's handle to it."""
+"""Windows, for every process: each step is a Job Object, which dies with the warden's handle."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import pywintypes
 import win32api
@@ -27,12 +27,9 @@ import win32file
 import win32process
 import win32security
 
-from ...core.validation import Json
+from ...core.messages import Handles
 from ..by_psutil import ByPsutil
-from ..interface import DENIED, GONE, SENT, Child, Process, Tree
-
-if TYPE_CHECKING:
-    from ..reactor import Reactor
+from ..interface import DENIED, GONE, SENT, Child, EventLoop, Process, Tree
 
 _ACCESS_DENIED = 5
 _EXCLUSIVE, _FAIL_AT_ONCE = 2, 1
@@ -41,12 +38,14 @@ _EVERYBODY = ("S-1-1-0", "S-1-5-11", "S-1-5-32-545")
 _ADD_FILE = 2
 
 
-def _doorbell(process: Process, name: str) -> str:
+def _event_name(process: Process, name: str) -> str:
     """An event stands in for a signal to a warden. Global, since a service has its own session."""
     return f"Global\\cwl-cleanup-{process.pid}-{process.start}-{name}"
 
 
 class Windows(ByPsutil):
+    """The back end with no fork and no signals. Its keepers are tasks in the warden."""
+
     name = "Windows"
     guarantee = "full for processes: none can leave its Job Object; no runner works here natively"
     cancel_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
@@ -62,10 +61,10 @@ class Windows(ByPsutil):
                     return GONE
                 win32api.TerminateProcess(handle, 1)
             elif name == "SIGURG":
-                bell = win32event.OpenEvent(
-                    win32event.EVENT_MODIFY_STATE, False, _doorbell(process, name)
+                event = win32event.OpenEvent(
+                    win32event.EVENT_MODIFY_STATE, False, _event_name(process, name)
                 )
-                win32event.SetEvent(bell)
+                win32event.SetEvent(event)
         except pywintypes.error as error:
             return DENIED if error.winerror == _ACCESS_DENIED else GONE
         return SENT
@@ -79,12 +78,12 @@ class Windows(ByPsutil):
         path = shutil.which(program) or shutil.which(f"{program}.exe")
         return path and os.path.abspath(path)
 
-    def new_tree(self, reactor: Reactor) -> Tree:
+    def new_tree(self, reactor: EventLoop) -> Tree:
         from .job import JobTree
 
         return JobTree(self, reactor)
 
-    def orphaned_tree(self, reactor: Reactor, known: Sequence[Sequence[int]]) -> Tree:
+    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
         from .job import ClosedJob
 
         return ClosedJob(self, known)
@@ -117,16 +116,16 @@ class Windows(ByPsutil):
     def warden_sockets(self, arguments: Sequence[str]) -> list[socket.socket]:
         return [socket.fromshare(bytes.fromhex(word)) for word in sys.stdin.read().split()]
 
-    def become(self, role: str, reactor: Reactor, on_signal: Callable[[str], None]) -> None:
+    def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         for number in self.cancel_signals:
             signal.signal(number, lambda number, frame: None)
         reactor.receive_signals(on_signal)
         myself = self.process(os.getpid())
         assert myself
-        bell = win32event.CreateEvent(None, False, False, _doorbell(myself, "SIGURG"))
+        event = win32event.CreateEvent(None, False, False, _event_name(myself, "SIGURG"))
 
         def listen() -> None:
-            while win32event.WaitForSingleObject(bell, win32event.INFINITE) == 0:
+            while win32event.WaitForSingleObject(event, win32event.INFINITE) == 0:
                 reactor.wake("SIGURG")
 
         threading.Thread(target=listen, daemon=True).start()
@@ -138,8 +137,8 @@ class Windows(ByPsutil):
 
         threading.Thread(target=wait, daemon=True).start()
 
-    def send_files(self, sock: socket.socket, data: bytes, files: Sequence[int]) -> None:
-        sock.sendall(data)
+    def send_files(self, sock: socket.socket, data: memoryview, files: Sequence[int]) -> int:
+        return sock.send(data)
 
     def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
         return sock.recv(size), []
@@ -147,12 +146,12 @@ class Windows(ByPsutil):
     def as_popen_handle(self, fd: int) -> int:
         return msvcrt.get_osfhandle(fd)
 
-    def name_files(self, files: Sequence[int]) -> Json:
+    def name_files(self, files: Sequence[int]) -> Handles:
         # Popen gives handles, which are multiples of four; the standard streams are descriptors.
         handles = [msvcrt.get_osfhandle(file) if file < 3 else file for file in files]
         return {"pid": os.getpid(), "handles": handles}
 
-    def fetch_files(self, names: Json) -> list[int]:
+    def fetch_files(self, names: Handles) -> list[int]:
         files = []
         with contextlib.suppress(pywintypes.error):  # the runner has died
             runner = win32api.OpenProcess(win32con.PROCESS_DUP_HANDLE, False, names["pid"])
@@ -179,7 +178,7 @@ class Windows(ByPsutil):
             os.environ.get("LOCALAPPDATA") or os.path.expanduser("~"), "cwl-cleanup"
         )
 
-    def distrust(self, directory: str) -> str | None:
+    def check_private(self, directory: str) -> str | None:
         status = os.lstat(directory)
         if status.st_file_attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
             return "is a link"

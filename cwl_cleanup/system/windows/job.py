@@ -1,4 +1,4 @@
-"""A step on Windows."""
+"""A step's processes on Windows, in the warden or in `reap`."""
 
 from __future__ import annotations
 
@@ -9,25 +9,24 @@ assert sys.platform == "win32"
 import os
 import subprocess
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 import win32api
 import win32con
 import win32job
 
-from ..interface import DENIED, Child, Platform, Process, Tree
-from ..process_table import Lineage
-
-if TYPE_CHECKING:
-    from ..reactor import Reactor
+from ..interface import DENIED, Child, EventLoop, Platform, Process, Tree
+from ..process_table import ProcessTable
 
 SENDER = os.path.join(os.path.dirname(__file__), "sender.py")
 _SENDS_WITHIN = 10.0
 
 
 class JobTree(Tree):
-    def __init__(self, system: Platform, reactor: Reactor) -> None:
+    """A Job Object, which no process can leave."""
+
+    def __init__(self, system: Platform, reactor: EventLoop) -> None:
         self._system = system
         self._reactor = reactor
         self._leader = 0
@@ -63,7 +62,7 @@ class JobTree(Tree):
 
     def members(self, thorough: bool = False) -> list[Process]:
         found = list(filter(None, map(self._system.process, self._pids())))
-        return Lineage(found).families(found)
+        return ProcessTable(found).families(found)
 
     def is_empty(self) -> bool:
         return not self._pids()

@@ -106,7 +106,7 @@ def test_compose_takes_what_it_made_but_no_volume_and_nothing_older(
 @pytest.mark.parametrize(
     "line", ["{run} | cat >/dev/null", "{run} >/dev/null & trap 'kill -9 $!' TERM; wait"]
 )
-def test_the_container_goes_though_the_notice_ends_its_client(engine, trial, line):
+def test_the_container_goes_though_the_notify_signal_ends_its_client(engine, trial, line):
     chatty = "trap '' TERM; echo ready >&2; while :; do echo more; sleep 0.01; done"
     run = shell(
         trial,

@@ -27,7 +27,7 @@ def cwltool(engine, trial, script, *flags, ours=(), env=None, **fields):
     return trial.start([*RUN, *ours, "cwltool", *engine.flags("cwltool"), *flags, document], env)
 
 
-def test_the_notice_reaches_a_tool_behind_a_shell_that_is_pid_1(engine, trial):
+def test_the_notify_signal_reaches_a_tool_behind_a_shell_that_is_pid_1(engine, trial):
     inner = 'trap "sleep 0.5; touch saved; exit" TERM; sleep 1000 & echo ready >&2; wait'
     run = cwltool(engine, trial, f"sh -c '{inner}'; true", ours=["--grace=60"])
     run.wait_line("ready")

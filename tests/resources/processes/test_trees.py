@@ -69,7 +69,7 @@ def test_a_stopped_warden_and_keeper_are_woken(trial):
     terminated(run)
 
 
-def test_the_notice_comes_once_and_a_handlers_children_finish(trial):
+def test_the_notify_signal_comes_once_and_a_handlers_children_finish(trial):
     handler = "echo got >>signals; sleep 0.5 && echo done >saved; exit"
     run = shell(trial, f"trap '{handler}' USR1; sleep 1000 & {READY}; wait", "--signal=usr1")
     run.wait_ready()
@@ -162,7 +162,7 @@ def test_a_spared_daemon_stays_and_is_reported(trial):
 
 def test_a_keeper_does_not_wake_while_its_step_runs(trial):
     run = shell(trial, STUBBORN, "--grace=0")
-    run.wait_until(lambda: list(trial.registry.glob("live/*/seen.json")), "a census")
+    run.wait_until(lambda: list(trial.registry.glob("live/*/seen.json")), "a sample")
     (keeper,) = run.processes("cwl-keeper")
 
     def switches():

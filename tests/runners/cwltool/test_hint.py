@@ -145,3 +145,16 @@ def test_a_bad_teardown_argument_fails_the_step_before_it_starts(trial, word, sa
         stderr.split()
     )
     assert not trial.mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "spared"), [([], ["mine", "ssh-agent"]), (["--spare=none"], ["mine"])]
+)
+def test_a_hints_spare_adds_only_its_own_names(trial, flags, spared):
+    daemons = (
+        "for name in mine ssh-agent other; do cp /bin/sleep $name; ./$name 1000 & "
+        "until grep -q $name /proc/$!/comm; do :; done; done"
+    )
+    document = tool(trial, daemons, **hint(spare=["mine"], linger=0))
+    outcome = trial.start([*RUN, *flags, "cwltool", document]).wait()
+    assert (outcome.status, sorted(process.name for process in outcome.left)) == (0, spared)

@@ -146,7 +146,7 @@ def test_a_second_signal_reaches_the_workers(trial, start):
     )
     run.wait_ready()
     run.signal(signal.SIGINT)
-    run.wait_until(lambda: "for 1 job to stop" in run.stderr, "the notice")
+    run.wait_until(lambda: "for 1 job to stop" in run.stderr, "the message")
     while not run.exited(within=0.5):
         run.signal(signal.SIGINT)
     assert "1 job on 1 node confirmed" in ended(run, -signal.SIGINT).stderr

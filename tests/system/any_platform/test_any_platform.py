@@ -18,7 +18,7 @@ CLI = [sys.executable, "-m", "cwl_cleanup"]
 WINDOWS = sys.platform == "win32"
 windows_only = pytest.mark.skipif(not WINDOWS, reason="the Windows back end")
 
-# It ignores the notice, and so does a grandchild that has left its group and its console.
+# It ignores the notify signal, and so does a grandchild that has left its group and its console.
 STUBBORN = """
 import os, signal, subprocess, sys, time
 signal.signal(getattr(signal, "SIGBREAK", signal.SIGTERM), signal.SIG_IGN)
@@ -171,7 +171,9 @@ def test_a_failed_notify_is_reported_with_its_error_and_termination_follows():
         "print(flush=True); time.sleep(600)"
     )
     with Scope(grace="1h") as scope:
-        process = scope.spawn([sys._base_executable, "-c", leaves_console], stdout=subprocess.PIPE)
+        process = scope.spawn(
+            [vars(sys)["_base_executable"], "-c", leaves_console], stdout=subprocess.PIPE
+        )
         with process.stdout:
             process.stdout.readline()
     (outcome,) = scope.report.resources

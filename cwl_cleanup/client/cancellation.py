@@ -1,0 +1,85 @@
+"""In the runner: whether a run is cancelled, why, and with how much grace."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+
+from ..core.cause import Cause
+from ..core.errors import Cancelled
+
+_State = tuple[Cause | None, float | None]
+
+
+class Cancellation:
+    """The one copy of that state. Under `enable()`, the process and its run share one.
+
+    A signal handler can interrupt the main thread anywhere: in the middle of a write to a socket,
+    or while it holds any lock. So `request` only sets fields and wakes a thread, and that thread
+    calls the subscribers.
+    """
+
+    def __init__(self) -> None:
+        self.cause: Cause | None = None
+        self.main_thread_knows = False
+        """Whether `Cancelled` has been raised there, so that it need not be interrupted."""
+        self._graces: set[float] = set()
+        self._subscribers: dict[Callable[[], None], _State] = {}
+        self._delivering = threading.RLock()
+        # Unlike a Lock or an Event, a SimpleQueue may be used by a handler that interrupts its use.
+        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="cwl-cleanup cancel", daemon=True)
+
+    @property
+    def grace(self) -> float | None:
+        """The shortest grace period that was asked for. With None, each step has its own."""
+        return min(self._graces.copy(), default=None)
+
+    def request(self, cause: Cause, grace: float | None = None) -> None:
+        """Cancel, or shorten the grace period. Safe in any thread or handler, and never blocks.
+
+        The first cause stays. From here on `check` raises, so no step can start or succeed.
+        """
+        if grace is not None:
+            self._graces.add(grace)  # First, so that whoever sees the cause sees this too.
+        self.cause = self.cause or cause
+        self._wakeups.put(True)
+
+    def check(self) -> None:
+        """Raises `Cancelled` once a cancel has been requested."""
+        if self.cause:
+            self.main_thread_knows |= threading.current_thread() is threading.main_thread()
+            raise Cancelled(str(self.cause))
+
+    def subscribe(self, callback: Callable[[], None]) -> Callable[[], object]:
+        """Call back at the cancel, even a past one, and whenever the grace period is shortened.
+
+        The callback runs on some other thread, and must not block. Returns what unsubscribes it.
+        """
+        self._subscribers[callback] = (None, None)
+        if self.cause:
+            self._wakeups.put(True)
+        return lambda: self._subscribers.pop(callback, None)
+
+    def deliver(self) -> None:
+        """Call the subscribers that are due now, and not on our thread. Not for signal handlers."""
+        with self._delivering:
+            state = self.cause, self.grace
+            for callback, seen in self._subscribers.copy().items():
+                if state[0] and seen != state and callback in self._subscribers:
+                    self._subscribers[callback] = state
+                    callback()
+
+    def start(self) -> None:
+        """Start the thread that calls the subscribers."""
+        self._thread.start()
+
+    def stop(self) -> None:
+        """End that thread, and wait for it."""
+        self._wakeups.put(False)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while self._wakeups.get():
+            self.deliver()

@@ -1,0 +1,31 @@
+"""In the runner: how its process exits after a cancel."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import NoReturn
+
+from ..core.cause import Cause
+from ..system import system
+
+_TIMEOUT_STATUS = 124
+
+
+def exit_status(cause: Cause) -> int:
+    """The status of a run that was cancelled for this cause; negative for a death by a signal."""
+    if cause.signal:
+        return -cause.signal
+    return {"timeout": _TIMEOUT_STATUS, "request": -signal.SIGTERM}.get(cause.kind, 1)
+
+
+def exit_code(status: int) -> int:
+    """What a shell would show for that status."""
+    return 128 - status if status < 0 else status
+
+
+def die(status: int) -> NoReturn:
+    """Exit at once with the status; if it is negative, by that signal. Works on any thread."""
+    if status < 0:
+        system.die_by(-status)
+    os._exit(exit_code(status))  # PID 1 cannot be killed by its own signal.

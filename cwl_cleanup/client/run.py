@@ -1,0 +1,322 @@
+"""In the runner: one run, as the patches in `runners/` use it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..core import report, verdict
+from ..core.cause import FINISHED, Cause
+from ..core.errors import Cancelled, CleanupError
+from ..core.messages import PROTOCOL, Command, Hello, Launch
+from ..core.records import (
+    Acknowledgement,
+    FindingsRecord,
+    ReportRecord,
+    ResourceRecord,
+    RunInfo,
+)
+from ..core.report import Findings, Report
+from ..core.settings import Settings
+from ..core.steps import StepSpec, allowance
+from ..system import system
+from ..system.registry_access import registry_root
+from .cancellation import Cancellation
+from .connection import Connection
+from .interrupts import uninterruptible
+from .log import Log
+from .popen import KeptPopen, program_name
+from .step import StepHandle
+
+# Beyond the longest grace period. The warden's own limits add up to less.
+_WARDEN_ANSWERS_WITHIN = 120.0
+
+_open_runs: set[Run] = set()
+
+
+def open_runs() -> list[Run]:
+    """This process's runs that have not closed."""
+    return [run for run in _open_runs.copy() if run.pid == os.getpid()]
+
+
+class Registration(NamedTuple):
+    """A resource that the warden will end with the run. The methods block until it is told."""
+
+    connection: Connection
+    key: str
+
+    def update(self, record: ResourceRecord) -> None:
+        """Replace its record."""
+        self.connection.send({"type": "register", "key": self.key, "resource": record})
+
+    def release(self) -> None:
+        """It is gone, or is to stay: the warden must not end it."""
+        self.connection.send({"type": "release", "key": self.key})
+
+
+class Run:
+    """Everything that is started for one run, from the moment that this is made until `close`.
+
+    Any thread may call it. A signal handler may only use its `cancellation`.
+    """
+
+    @uninterruptible
+    def __init__(
+        self,
+        settings: Settings,
+        cancellation: Cancellation,
+        name: str = "run",
+        leader: str | None = None,
+        signals: socket.socket | None = None,
+        inherit: Sequence[int] = (),
+    ) -> None:
+        """Start the run's warden. Raises CleanupError.
+
+        With `signals`, the run is the whole process, which its warden may resume or kill. `leader`
+        is the id of the run that this is a Toil job of. Steps may be given the descriptors in
+        `inherit`. The setting `name` wins over the argument.
+        """
+        self.pid = os.getpid()
+        myself = system.process(self.pid)
+        if myself is None:
+            raise CleanupError("cannot find this process: is /proc mounted for its pid namespace?")
+        self.settings = settings
+        self.cancellation = cancellation
+        self.info: RunInfo = {
+            **system.host_identity(),
+            "id": os.urandom(6).hex(),
+            "name": settings.name or name,
+            "started": time.time(),
+            "owner": myself.identity,
+            "grace": settings.grace,
+            "report": settings.report,
+            "is_whole_process": signals is not None,
+            "job_store": None,
+            "leader": leader,
+        }
+        self.ending = FINISHED
+        """Why the run ends, if it is not cancelled."""
+        self.longest_allowance = settings.grace
+        """The most time that any step so far is entitled to in a cancel."""
+        self.report: Report | None = None
+        """Set once the run has closed."""
+        self.on_warning: Callable[[str], object] = lambda text: None
+        self.on_stopped_step: Callable[[], object] = lambda: None
+        self._ending_at: float | None = None
+        self._inherit = list(inherit)
+        self._numbers = itertools.count(1)
+        self._close_hooks: list[Callable[[], object]] = []
+        self._closing = threading.RLock()
+        self._findings = Findings()
+        self._acknowledgements: list[Acknowledgement] = []
+        self._has_announced_cancel = False
+
+        self.log = Log()
+        try:
+            self._connection = Connection(self._hello(), signals, self)
+        except BaseException as error:
+            self.log.close()
+            if isinstance(error, OSError):
+                raise CleanupError(f"cannot start the run's warden process: {error}") from error
+            raise
+        _open_runs.add(self)
+        self._unsubscribe = cancellation.subscribe(self._pass_on_cancel)
+
+    def _hello(self) -> Hello:
+        signals = (s for s in system.cancel_signals if signal.getsignal(s) != signal.SIG_IGN)
+        return {
+            "type": "hello",
+            "protocol": PROTOCOL,
+            "run": self.info,
+            "registry": registry_root(),
+            "timeout": self.settings.timeout,
+            "spare": self.settings.spare,
+            "signals": [number.name for number in signals],
+            "inherit": self._inherit,
+        }
+
+    def check(self) -> None:
+        """Raises `Cancelled` if the run is cancelled.
+
+        It also does once the run has closed: a thread that outlives it must not go on unprotected.
+        """
+        self.cancellation.check()
+        if self.report:
+            raise Cancelled("the run is over")
+
+    def next_number(self) -> int:
+        """A number that this run gives out only once."""
+        return next(self._numbers)
+
+    def describe(self, name: str, job_store: str | None = None) -> None:
+        """Tell `ps` and the report what the run is. The setting `name` wins over this one."""
+        before = self.info["name"], self.info["job_store"]
+        name, job_store = self.settings.name or name, job_store or self.info["job_store"]
+        if (name, job_store) != before:
+            self.info["name"], self.info["job_store"] = name, job_store
+            self._connection.send({"type": "describe", "name": name, "job_store": job_store})
+
+    def warn(self, text: str) -> None:
+        """Tell the user, without blocking."""
+        self.on_warning(text)
+        self.log.say(text)
+
+    # Steps and other resources.
+
+    def spawn(self, spec: StepSpec, argv: Any, **options: Any) -> KeptPopen:
+        """`subprocess.Popen` under a keeper. It blocks until the command has started.
+
+        Raises what `Popen` would, or `Cancelled`.
+        """
+        self.check()
+        step = StepHandle(spec.to_record(self.next_number(), program_name(argv)), spec.is_internal)
+        self.longest_allowance = max(self.longest_allowance, allowance(step.record))
+        if set(options.get("pass_fds") or ()) - set(self._inherit):
+            raise ValueError("pass_fds is not supported for a process in a Scope")
+
+        def start(command: Command, stdio: Sequence[int]) -> None:
+            launch: Launch = {
+                **command,
+                "inherit": self._inherit,
+                "outputs": spec.outputs,
+                "tool_env": spec.tool_env,
+            }
+            self._connection.start(step, launch, stdio)
+            if not step.pid:
+                self.check()
+                raise _start_error(step)
+
+        return KeptPopen(step, start, self._connection.post, self._check_if_open, argv, **options)
+
+    def _check_if_open(self) -> None:
+        if not self.report:
+            self.check()
+
+    def register(self, record: ResourceRecord, key: str | None = None) -> Registration:
+        """Call this before the resource exists. `resources/kinds.py` lists the kinds of record."""
+        registration = Registration(self._connection, key or str(self.next_number()))
+        registration.update(record)
+        return registration
+
+    def end(self, registrations: Iterable[Registration], grace: float) -> set[Registration]:
+        """End these now, and block until that is done. Returns those that are not proved gone."""
+        by_key = {registration.key: registration for registration in registrations}
+        remaining = self._connection.end(sorted(by_key), grace) if by_key else []
+        return {by_key[key] for key in remaining}
+
+    def add_findings(
+        self, findings: FindingsRecord, acknowledgements: Iterable[Acknowledgement] = ()
+    ) -> None:
+        """Add to the report what happened on other nodes."""
+        self._findings.add(findings)
+        self._acknowledgements += acknowledgements
+
+    # Ending.
+
+    def note_ending(self, cause: Cause) -> None:
+        """For a run that is not cancelled, and does not simply finish either. The first stays."""
+        if self.ending == FINISHED:
+            self.ending, self._ending_at = cause, time.time()
+
+    def on_close(self, hook: Callable[[], object]) -> None:
+        """`close` calls the hooks before it ends anything, the latest first."""
+        self._close_hooks.append(hook)
+
+    def wait_for_steps(self) -> None:
+        """After a cancel: block until every step is over."""
+        due = time.monotonic() + self._patience()
+        for step in list(self._connection.steps.values()):
+            if not step.ended.wait(max(0, due - time.monotonic())):
+                # When the warden dies, each keeper reads end-of-file and ends its step.
+                self._connection.signal_warden("SIGKILL")
+                step.ended.wait(self._patience())
+                return
+
+    @uninterruptible
+    def close(self) -> Report:
+        """End whatever is left, and block until the report is there. Safe to call again."""
+        with self._closing:
+            if self.report is None:
+                try:
+                    with contextlib.ExitStack() as hooks:  # It goes on past one that raises.
+                        while self._close_hooks:
+                            hooks.callback(self._close_hooks.pop(0))
+                finally:
+                    self._finish()
+            assert self.report
+            return self.report
+
+    def _finish(self) -> None:
+        self.cancellation.deliver()  # The warden must hear of a cancel before it hears this.
+        cause = self.cancellation.cause or self.ending
+        self._connection.post(
+            {
+                "type": "close",
+                "cause": cause.to_record(),
+                "at": self._ending_at,
+                "findings": self._findings.to_record(),
+                "acknowledgements": self._acknowledgements,
+            }
+        )
+        self._connection.signal_warden("SIGCONT")
+        self._connection.wait_closed(self._patience())
+        self._unsubscribe()
+        self.report = Report(self._connection.report or self._report_without_warden())
+        _open_runs.discard(self)
+        ended_siblings = cause.kind == "fail-fast" and self.report.resources
+        is_eventful = self.cancellation.cause or self._acknowledgements or ended_siblings
+        if is_eventful or self.report.unconfirmed:
+            self.log.say(str(self.report))
+        self.log.close()
+
+    def _patience(self) -> float:
+        return max(self.longest_allowance, self.cancellation.grace or 0) + _WARDEN_ANSWERS_WITHIN
+
+    def _report_without_warden(self) -> ReportRecord:
+        why = "its warden gave no report; try `cwl-cleanup reap`"
+        self._findings.resources.append(
+            verdict.unconfirmed_outcome("run", self.info["name"], self.info["host"], why)
+        )
+        cause = (self.cancellation.cause or self.ending).at(time.time())
+        return report.assemble(self.info, cause, self._findings, self._acknowledgements)
+
+    def _pass_on_cancel(self) -> None:
+        cause, grace = self.cancellation.cause, self.cancellation.grace
+        assert cause
+        steps = [s.record for s in list(self._connection.steps.values()) if not s.is_internal]
+        self._connection.post({"type": "cancel", "cause": cause.to_record(), "grace": grace})
+        self._connection.signal_warden("SIGCONT")
+        if not self._has_announced_cancel:
+            self._has_announced_cancel = True
+            self.log.cancelling(cause, steps, grace)
+
+    # The connection calls these, and `warn`, on its reading thread.
+
+    def on_cancel(self, cause: Cause, grace: float | None) -> None:
+        """The warden has cancelled the run."""
+        self.cancellation.request(cause, grace)
+        self.cancellation.deliver()  # Now, while the steps that we are to wait for are listed.
+
+    def on_step_ended(self, step: StepHandle, findings: FindingsRecord) -> None:
+        """In a cancel nothing is said of single steps, because the report follows."""
+        if not self.cancellation.cause:
+            if step.stopped:
+                self.on_stopped_step()
+            self.log.step_ended(step.record["name"], findings, bool(step.stopped))
+
+
+def _start_error(step: StepHandle) -> Exception:
+    refusal = step.refusal
+    if refusal is None:
+        return OSError(errno.ECHILD, f"the command did not start: {step.stopped}")
+    if refusal["errno"] is None:
+        return ValueError(refusal["text"])
+    return OSError(refusal["errno"], refusal["text"], refusal["filename"])

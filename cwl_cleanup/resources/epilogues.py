@@ -1,0 +1,42 @@
+"""A command that gets the report on stdin when all else is over. The warden or `reap` runs it.
+
+A Toil worker registers one, so that the leader is told even if the worker dies.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+
+from ..core.records import Argv, ResourceRecord
+from ..core.states import Resource
+from .commands import Command
+from .interface import Host, Phase, ResourceKind
+
+_TIME_LIMIT = 30.0
+
+
+class EpilogueRecord(ResourceRecord):
+    """The command, which must hold no secret."""
+
+    argv: Argv
+
+
+class EpilogueKind(ResourceKind[EpilogueRecord]):
+    """It is run once: the job store that it writes to may be deleted before any later try."""
+
+    record_type = EpilogueRecord
+    phase = Phase.LAST
+    is_shown_by_ps = False
+    is_tried_once = True
+
+    def load(self, records: Mapping[str, EpilogueRecord], host: Host) -> Iterator[Resource]:
+        feed = json.dumps(host.draft_report()).encode()
+        for key, record in records.items():
+            command = Command(host.reactor, "epilogue", record["argv"], _TIME_LIMIT, feed=feed)
+            command.keys, command.count = [key], 0  # It ends nothing, so success is not reported.
+            yield command
+
+    def describe(self, record: EpilogueRecord) -> str:
+        return f"epilogue {os.path.basename(record['argv'][0])}"

@@ -1,0 +1,31 @@
+"""Every kind of registered resource, for the warden and the commands.
+
+To add one, write its file beside this one, and give it a line in `KINDS`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..core.records import ResourceRecord
+from ..core.validation import Malformed, validate
+from . import batch_jobs, directories, epilogues, secret_files, workers
+from .interface import ResourceKind
+
+KINDS: dict[str, ResourceKind[Any]] = {
+    "batch-job": batch_jobs.BatchJobKind(),
+    "worker": workers.WorkerKind(),
+    "secret-file": secret_files.SecretFileKind(),
+    "directory": directories.DirectoryKind(),
+    "epilogue": epilogues.EpilogueKind(),
+}
+"""By the `kind` that their records store."""
+
+
+def kind_of(record: ResourceRecord) -> ResourceKind[Any]:
+    """The kind that may be given this record. Raises Malformed if there is none."""
+    kind = KINDS.get(record["kind"])
+    if kind is None:
+        raise Malformed("this release does not know that kind of resource")
+    validate(record, kind.record_type)
+    return kind

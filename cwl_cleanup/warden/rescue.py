@@ -1,0 +1,76 @@
+"""In the warden: ending a step whose keeper has died. The step fails, and the run goes on."""
+
+from __future__ import annotations
+
+import os
+
+from ..core.messages import Ended, Start
+from ..core.records import FindingsRecord, KeeperEntry
+from ..core.registry import RunFolder
+from ..core.states import Grace
+from ..core.steps import grace_of
+from ..keeper.keeper import tool_environment
+from ..system import system
+from ..system.interface import Identity, Inheritance
+from ..system.reactor import Reactor
+from ..teardown.step import StepTeardown, must_be_stored
+
+_EXITS_WITHIN = 5.0
+
+
+class Rescue:
+    """Make it as soon as the death is known, so that no other rescue takes this step's orphans."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        folder: RunFolder,
+        number: int,
+        start: Start,
+        grace: float,
+        inheritance: Inheritance,
+    ) -> None:
+        """`number` is the dead keeper's, and `start` is the message that it was given."""
+        self._reactor = reactor
+        self._folder = folder
+        self._entry = f"keeper-{number}"
+        self._launch = start["launch"]
+        self._grace = Grace(reactor.clock, grace)
+        # The keeper writes its entry before it tells us, so the entry may be the newer.
+        entry = folder.read(self._entry, KeeperEntry)
+        stored = entry["step"] if entry else None
+        self._step = stored if stored and stored["id"] == start["id"] else start["step"]
+        known = [*self._step["processes"], *folder.samples().get(start["id"], [])]
+        self._tree = system.inherited_tree(reactor, known, inheritance)
+
+    def shorten(self, seconds: float) -> None:
+        """End the grace period no later than that, unless the step's is fixed."""
+        self._grace.shorten(grace_of(self._step, seconds))
+
+    async def run(self, keeper: int, left_alone: set[Identity]) -> Ended:
+        """End the step. Returns the message that the keeper with this pid would have sent."""
+        # Its orphans become our children at the moment that it can be reaped.
+        await self._reactor.until(
+            lambda: keeper not in self._reactor.helpers, self._reactor.after(_EXITS_WITHIN)
+        )
+        env = tool_environment(self._launch)
+        teardown = StepTeardown(self._reactor, self._tree, self._step, env, self._save)
+        teardown.left_alone = left_alone
+        findings = await teardown.run(self._grace, unfinished=True)
+        self._tree.close()
+        if not must_be_stored(findings):
+            self._folder.remove(self._entry)
+        return {
+            "type": "ended",
+            "id": self._step["id"],
+            "status": None,
+            "stopped": "its keeper died",
+            "findings": findings,
+            "left": [],
+            "retired": True,
+        }
+
+    def _save(self, findings: FindingsRecord | None) -> None:
+        if myself := system.process(os.getpid()):
+            entry = KeeperEntry(keeper=myself.identity, step=self._step, findings=findings)
+            self._folder.write(self._entry, entry)

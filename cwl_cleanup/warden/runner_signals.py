@@ -1,0 +1,57 @@
+"""In the warden: the signals that the runner gets, heard even if none of its Python can run.
+
+Python's C-level signal handler writes each signal's number to the socket that `set_wakeup_fd`
+names. Under `enable()`, the warden holds the other end of that socket.
+"""
+
+from __future__ import annotations
+
+import signal
+import socket
+from collections.abc import Callable
+
+from ..core.cause import Cause, signal_name
+from ..system.reactor import Reactor
+
+# `timeout` and a closing terminal each send their signal twice. That is not a second Ctrl-C.
+_ONE_SIGNAL_WITHIN = 0.25
+
+
+class RunnerSignals:
+    """Turns the first signal into a cancel, and a later one into the end of the grace period."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        sock: socket.socket,
+        cancel_signals: list[str],
+        cancel: Callable[[Cause, float | None], None],
+        on_job_control: Callable[[str], None],
+    ) -> None:
+        self._reactor = reactor
+        self._socket = sock
+        self._cancel_signals = cancel_signals
+        self._cancel = cancel
+        self._on_job_control = on_job_control
+        self._first_at: float | None = None
+        sock.setblocking(False)
+        reactor.watch(sock.fileno(), self._read)
+
+    def _read(self) -> None:
+        try:
+            numbers = self._socket.recv(256)
+        except BlockingIOError:
+            return
+        except OSError:
+            numbers = b""
+        if not numbers:
+            self._reactor.forget(self._socket.fileno())
+        for name in map(signal_name, numbers):
+            if name in ("SIGTSTP", "SIGCONT"):
+                self._on_job_control(name)
+            elif name in self._cancel_signals:
+                self._first_at = self._first_at or self._reactor.clock()
+                is_second = self._reactor.clock() > self._first_at + _ONE_SIGNAL_WITHIN
+                self._cancel(
+                    Cause.from_signal(signal.Signals[name].value), 0 if is_second else None
+                )

@@ -1,0 +1,283 @@
+"""The rules that every resource kind and every scheduler must keep.
+
+A new kind needs an entry in `EXAMPLES`, and a new scheduler one in `LISTINGS`. Without it, its
+tests fail. A real scheduler cannot be made to fail on demand, so here each has stand-in commands.
+"""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from support import ended, python
+
+from cwl_cleanup.core.validation import Malformed, validate
+from cwl_cleanup.resources import batch_jobs, directories
+from cwl_cleanup.resources.kinds import KINDS, kind_of
+from cwl_cleanup.resources.schedulers import SCHEDULERS
+from cwl_cleanup.system import system
+
+# The cancel command, the listing command, its heading, a live job's line and a finished job's.
+LISTINGS = {
+    "slurm": ("scancel", "squeue", "", "{}", ""),
+    "grid_engine": ("qdel", "qstat", "job-ID prior name", "{} 0.5 toil_job r", ""),
+    "torque": (
+        "qdel",
+        "qstat",
+        "Job ID Name S Queue",
+        "{}.h toil 0 R batch",
+        "{}.h toil 0 C batch",
+    ),
+    "lsf": ("bkill", "bjobs", "JOBID USER STAT", "{} me RUN normal", "{} me EXIT normal"),
+    "htcondor": ("condor_rm", "condor_q", "", "{}", ""),
+}
+
+# The warden's own code, in a process of its own, because a reactor reaps every child.
+END_THEM = """
+    import json, sys
+    from cwl_cleanup.core.registry import RunFolder
+    from cwl_cleanup.core.report import Findings
+    from cwl_cleanup.resources.batch_jobs import BatchJobs
+    from cwl_cleanup.resources.interface import Host
+    from cwl_cleanup.system.reactor import Reactor
+    from cwl_cleanup.teardown.registered import RunResources
+
+    BatchJobs.confirm_within = float(sys.argv[2])
+    reactor, findings, folder = Reactor(), Findings(), RunFolder("folder", sys.exit)
+    resources = RunResources(folder, Host(reactor, findings, dict))
+    for key, record in json.loads(sys.argv[1]).items():
+        resources.register(key, record)
+    exec(sys.argv[3])
+    reactor.run(resources.end_work(reactor.pause(0), reactor.after(float(sys.argv[2]))))
+    reactor.run(resources.end_rest())
+    reactor.run(resources.end_last())
+    print(json.dumps([findings.resources, sorted(folder.resources())]))
+"""
+
+
+def end(trial, records, patience=30, fault="", env=None):
+    """The outcomes, and the keys that are still registered."""
+    trial.mkdir("folder")
+    run = python(trial, END_THEM, json.dumps(records), str(patience), fault, env=env)
+    return json.loads(ended(run).stdout)
+
+
+def states(outcomes):
+    return {outcome["state"] for outcome in outcomes}
+
+
+class Queue:
+    """A scheduler's two commands, over a directory that has a file for each job."""
+
+    def __init__(self, trial, scheduler):
+        self.scheduler, self.jobs, self.calls = scheduler, trial.mkdir("queue"), trial.mark
+        self.cancel, self.listing, heading, live, finished = LISTINGS[scheduler]
+        self._bin = trial.mkdir("bin")
+        trial.env["PATH"] = f"{self._bin}:{trial.env['PATH']}"
+        self._live = live
+        over = finished.format("$id")
+        self.write(self.cancel, f'echo "$@" >>{self.calls}; for id; do echo "{over}" >$id; done')
+        self.write(self.listing, f"echo '{heading}'; cat *")
+
+    def write(self, command, script):
+        (self._bin / command).write_text(f"#!/bin/sh\ncd {self.jobs}\n{script}\n")
+        (self._bin / command).chmod(0o755)
+
+    def submit(self, job):
+        (self.jobs / job).write_text(self._live.format(job) + "\n")
+        return batch_jobs.new_record(self.scheduler, job)
+
+    def holds(self, job):
+        return (self.jobs / job).read_text() == self._live.format(job) + "\n"
+
+
+class Example(NamedTuple):
+    record: dict
+    exists: Callable[[], bool]
+
+
+def batch_job(trial, number):
+    if not hasattr(trial, "queue"):
+        trial.queue = Queue(trial, "slurm")
+    return Example(trial.queue.submit(f"1{number}"), lambda: trial.queue.holds(f"1{number}"))
+
+
+def worker(trial, number):
+    child = subprocess.Popen(["sleep", "1000"], start_new_session=True)
+    trial.defer(lambda: (child.kill(), child.wait()))
+    record = {"kind": "worker", "name": "job", "process": system.process(child.pid).identity}
+    return Example(json.loads(json.dumps(record)), lambda: child.poll() is None)
+
+
+def secret_file(trial, number):
+    path = trial.write(f"secret{number}", "hunter2")
+    record = {"kind": "secret-file", "paths": [str(path)], "within": str(trial.directory)}
+    return Example(record, path.exists)
+
+
+def directory(trial, number):
+    path = trial.mkdir(f"tag{number}-abc")
+    return Example(directories.scratch(str(path).removesuffix("abc")), path.exists)
+
+
+def epilogue(trial, number):
+    path = trial.write(f"owed{number}", "")
+    return Example({"kind": "epilogue", "argv": ["rm", str(path)]}, path.exists)
+
+
+EXAMPLES = {
+    "batch-job": batch_job,
+    "worker": worker,
+    "secret-file": secret_file,
+    "directory": directory,
+    "epilogue": epilogue,
+}
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def make(trial, kind):
+    return lambda number: EXAMPLES[kind](trial, number)
+
+
+def test_its_record_is_plain_json_that_it_can_describe(make, kind):
+    record = json.loads(json.dumps(make(1).record))
+    assert kind_of({**record, "added_later": 1}) is KINDS[kind]
+    assert KINDS[kind].describe(record).strip()
+    for field in KINDS[kind].record_type.__required_keys__:
+        with pytest.raises(Malformed, match=field):
+            validate({**record, field: {"no": "such value"}}, KINDS[kind].record_type)
+
+
+def test_it_ends_what_is_registered_and_not_its_look_alike(trial, make):
+    ours, also_ours, bystander = make(1), make(2), make(3)
+    outcomes, registered = end(trial, {"a": ours.record, "b": also_ours.record})
+    assert (ours.exists(), also_ours.exists(), bystander.exists()) == (False, False, True)
+    assert (states(outcomes) - {"gone"}, registered) == (set(), [])
+
+
+def test_ending_it_twice_is_no_error(trial, make, kind):
+    record = make(1).record
+    end(trial, {"a": record})
+    if KINDS[kind].is_tried_once:
+        assert not os.listdir(trial.directory / "folder"), "nothing could try it again"
+    else:
+        outcomes, registered = end(trial, {"a": record})
+        assert (states(outcomes) - {"gone"}, registered) == (set(), [])
+
+
+BREAK_LOAD = """
+from cwl_cleanup.resources.kinds import KINDS
+kind = KINDS[{kind!r}]
+def load(records, host, original=kind.load):
+    if "a" in records:
+        raise RuntimeError("a bug")
+    return original(records, host)
+kind.load = load
+"""
+BREAK_ENDING = """
+from cwl_cleanup.resources.kinds import KINDS
+kind = KINDS[{kind!r}]
+async def broken(deadline):
+    raise RuntimeError("a bug")
+def load(records, host, original=kind.load):
+    for key in records:
+        for resource in original({{key: records[key]}}, host):
+            if key == "a":
+                resource.notify = resource.terminate = resource.wait_gone = broken
+            yield resource
+kind.load = load
+"""
+
+
+@pytest.mark.parametrize("fault", [BREAK_LOAD, BREAK_ENDING], ids=["load", "ending"])
+def test_an_exception_leaves_that_one_unconfirmed_and_registered(trial, make, kind, fault):
+    faulty, sound = make(1), make(2)
+    records = {"a": faulty.record, "b": sound.record}
+    outcomes, registered = end(trial, records, fault=fault.format(kind=kind))
+    (doubt,) = (outcome for outcome in outcomes if outcome["state"] != "gone")
+    assert "a bug" in doubt["detail"]
+    assert (faulty.exists(), sound.exists()) == (True, False)
+    assert registered == ([] if KINDS[kind].is_tried_once and fault is BREAK_ENDING else ["a"])
+
+
+@pytest.mark.parametrize("is_known", [False, True], ids=["unknown kind", "malformed"])
+def test_a_record_that_no_kind_can_take_stops_nothing_else(trial, make, kind, is_known):
+    sound = make(1)
+    strange = {"kind": kind if is_known else "no-such-kind"}
+    outcomes, registered = end(trial, {"a": strange, "b": sound.record})
+    assert [o["kind"] for o in outcomes if o["state"] != "gone"] == [strange["kind"]]
+    assert (registered, sound.exists()) == (["a"], False)
+
+
+def test_storage_waits_for_work_that_is_not_proved_gone(trial):
+    scratch, secret = directory(trial, 1), secret_file(trial, 1)
+    job = batch_jobs.new_record("no-such-scheduler", "7")
+    outcomes, registered = end(trial, {"a": job, "b": scratch.record, "c": secret.record})
+    assert "cannot ask the scheduler no-such-scheduler" in outcomes[0]["detail"]
+    assert (registered, scratch.exists(), secret.exists()) == (["a", "b"], True, False)
+
+
+@pytest.fixture(params=SCHEDULERS)
+def queue(request, trial):
+    return Queue(trial, request.param)
+
+
+def test_a_scheduler_cancels_our_jobs_in_one_call_and_no_others(trial, queue):
+    queue.submit("111")
+    outcomes, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")})
+    assert queue.calls.read_text() == "11 12\n"
+    assert [(o["name"], o["state"]) for o in outcomes] == [("11, 12", "gone")]
+    assert (registered, queue.holds("111")) == ([], True)
+
+
+def test_only_the_job_that_is_still_listed_stays_registered(trial, queue):
+    queue.write(queue.cancel, "rm -f 11")
+    outcomes, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")}, 1)
+    assert (states(outcomes), registered) == ({"unconfirmed"}, ["12"])
+
+
+@pytest.mark.parametrize("script", ["exit 1", "exec sleep 1000"], ids=["fails", "hangs"])
+def test_a_scheduler_that_cannot_tell_proves_nothing(trial, queue, script):
+    queue.write(queue.listing, script)
+    outcomes, registered = end(trial, {"a": queue.submit("11")}, 0.3)
+    assert (states(outcomes), registered) == ({"unconfirmed"}, ["a"])
+
+
+def test_an_id_that_it_could_never_list_is_not_taken_for_gone(trial, queue):
+    outcomes, registered = end(trial, {"a": queue.submit("opaque")}, 0.3)
+    assert (states(outcomes), registered) == ({"unconfirmed"}, ["a"])
+
+
+def test_another_cluster_is_not_asked(trial, queue):
+    elsewhere = {SCHEDULERS[queue.scheduler].variables[0]: "another"}
+    outcomes, registered = end(trial, {"a": queue.submit("11")}, env=elsewhere)
+    assert (states(outcomes), registered, queue.holds("11")) == ({"unconfirmed"}, ["a"], True)
+
+
+def test_toil_has_the_batch_system_that_it_names(queue, toil):
+    import toil.batchSystems
+
+    sources = Path(toil.batchSystems.__path__[0]).glob("*.py")
+    declaration = f"class {SCHEDULERS[queue.scheduler].toil_batch_system}("
+    assert any(declaration in source.read_text() for source in sources)
+
+
+def test_a_dead_leaders_warden_ends_its_jobs(trial, queue):
+    source = """
+        import json, os, sys, cwl_cleanup
+        from cwl_cleanup.client import context
+        with cwl_cleanup.Scope():
+            context.current().register(json.loads(sys.argv[1]))
+            os.kill(os.getpid(), 9)
+    """
+    assert not python(trial, source, json.dumps(queue.submit("11"))).wait_empty()
+    assert "batch-job 11" in ended(trial.start(["cwl-cleanup", "report"])).stdout
+    assert not queue.holds("11")
