@@ -47,6 +47,10 @@ class Findings:
         self.spared += other["spared"]
         self.kept += other["kept"]
 
+    def keep(self, directory: str, step: str, host: str) -> None:
+        """Note the output directory of a step that was cut short. It may turn out to be empty."""
+        self.kept.append(directory)
+
     def to_record(self) -> FindingsRecord:
         """The form that is sent and stored. It shares this object's lists."""
         return {"resources": self.resources, "spared": self.spared, "kept": self.kept}

@@ -18,7 +18,6 @@ from ..resources.commands import Command
 from ..resources.containers import adopted, clients
 from ..resources.containers.container import OwnContainer
 from ..resources.containers.engine import ContainerEngine, Share
-from ..resources.directories import holds_anything
 from ..resources.processes.roles import ENGINE, SPARED
 from ..resources.processes.tree import Processes
 from ..system import system
@@ -101,8 +100,8 @@ class StepTeardown:
                 )
             )
         directory = self._step["directory"]
-        if unfinished and directory and holds_anything(directory):
-            self._findings.kept.append(directory)
+        if unfinished and directory:
+            self._findings.keep(directory, self._step["name"], self._host)
         findings = self._findings.to_record()
         if must_be_stored(findings):
             self._save(findings)

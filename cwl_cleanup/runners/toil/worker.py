@@ -28,13 +28,11 @@ from ...core.errors import Cancelled, CleanupError
 from ...core.report import Findings
 from ...core.settings import Settings
 from ...core.text import printable
-from ...resources.directories import scratch
 from ...resources.epilogues import EpilogueRecord
 from ...system import system
 from ...system.registry_access import run_state
 from .. import patching
-from ..cwltool.execution import kept_outputs_dir
-from . import acknowledge
+from . import acknowledge, work_directory
 from .lease import Lease
 from .mailbox import Mailbox
 from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus
@@ -158,12 +156,8 @@ class Worker:
         arguments = [_absolute(config["store"]), config["leader"]["id"], str(config["number"])]
         argv = [sys.executable, "-m", acknowledge.MODULE, *arguments]
         run.on_close(run.register(EpilogueRecord(kind="epilogue", argv=argv)).release)
-        if files and files.jobStore.config.cleanWorkDir in ("always", "onError"):
-            own = _worker_directory(files.localTempDir, files.workflow_dir)
-            kept_outputs_dir.set(os.path.dirname(files.workflow_dir))
-            directory = run.register(scratch(own, exact=True))
-            # A disowned worker exits before Toil can remove its directory.
-            run.on_close(lambda: self._disowned or directory.release())
+        if files:
+            work_directory.register(run, files, lambda: self._disowned)
 
     def _leave_if_disowned(self) -> None:
         """Toil would record the failure, and could overwrite what a new leader's worker wrote."""
@@ -232,8 +226,3 @@ class Worker:
 def _absolute(locator: str) -> str:
     kind, place = toil.common.Toil.parseLocator(locator)
     return f"file:{os.path.abspath(place)}" if kind == "file" else locator
-
-
-def _worker_directory(job_directory: str, workflow_directory: str) -> str:
-    first = os.path.relpath(job_directory, workflow_directory).split(os.sep)[0]
-    return os.path.join(workflow_directory, first)
