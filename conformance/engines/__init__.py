@@ -8,6 +8,7 @@ with docker.trial() as trial:
 """
 
 from .base import Engine, Unavailable
-from .testbed import ENGINES, Testbed
+from .cluster import Cluster, Job
+from .testbed import CLUSTERS, ENGINES, Testbed
 
-__all__ = ["ENGINES", "Engine", "Testbed", "Unavailable"]
+__all__ = ["CLUSTERS", "ENGINES", "Cluster", "Engine", "Job", "Testbed", "Unavailable"]

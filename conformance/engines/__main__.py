@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import ENGINES, Testbed, Unavailable
+from . import CLUSTERS, ENGINES, Testbed, Unavailable
 
 
 def main() -> int:
@@ -12,7 +12,13 @@ def main() -> int:
     parser.add_argument("--testbed", type=Path, help="the state directory (default: $CWL_TESTBED)")
     commands = parser.add_subparsers(dest="command", required=True)
     up = commands.add_parser("up", help="start engines, or say why they cannot start")
-    up.add_argument("names", nargs="*", metavar="ENGINE", help=f"default: {' '.join(ENGINES)}")
+    usual = [name for name in ENGINES if name not in CLUSTERS]
+    up.add_argument(
+        "names",
+        nargs="*",
+        metavar="ENGINE",
+        help=f"default: {' '.join(usual)}; only if named: {' '.join(CLUSTERS)}",
+    )
     commands.add_parser("down", help="stop all the engines in the state directory")
     args = parser.parse_args()
     testbed = Testbed(args.testbed)
@@ -27,7 +33,7 @@ def main() -> int:
     if unknown := set(args.names) - set(ENGINES):
         parser.error(f"no such engine: {', '.join(sorted(unknown))}")
     status = 0
-    for name in args.names or ENGINES:
+    for name in args.names or usual:
         try:
             testbed.up(name)
             print(f"{name} is up")

@@ -95,12 +95,14 @@ class Engine(abc.ABC):
     def _client_prefix(self) -> list[str]:
         return self.prefix
 
-    def _script(self, name: str, directory: Path | None = None) -> None:
+    def _script(self, name: str, *arguments: str | Path, env: dict[str, str] | None = None) -> None:
+        """Run one of testbed/, by default on the state directory."""
         # A file, not a pipe: a daemon that inherited the pipe would keep us reading for ever.
         log = self.state / f"{name}.log"
         with log.open("w") as output:
             status = subprocess.call(
-                [SCRIPTS / name, directory or self.state],
+                [SCRIPTS / name, *(arguments or [self.state])],
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -8,9 +8,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .base import Engine, Unavailable
+from .cloud import S3, Kubernetes
+from .cluster import Cluster
 from .containers import Apptainer, Compose, ComposePlugin, Docker, Podman, Udocker
 from .hosts import Mpi, Slurm, Wine
+from .sites import GridEngine, SiteSlurm
 
+CLUSTERS: dict[str, type[Cluster]] = {
+    kind.name: kind for kind in (SiteSlurm, GridEngine, S3, Kubernetes)
+}
 ENGINES: dict[str, type[Engine]] = {
     "docker": Docker,
     "compose": Compose,
@@ -21,6 +27,7 @@ ENGINES: dict[str, type[Engine]] = {
     "mpi": Mpi,
     "slurm": Slurm,
     "wine": Wine,
+    **CLUSTERS,
 }
 
 
@@ -53,6 +60,13 @@ class Testbed:
         if isinstance(known := self._known[name], str):
             raise Unavailable(known)
         return known
+
+    def cluster(self, name: str) -> Cluster:
+        """One of `CLUSTERS`, which its `use` will start. Raises `Unavailable`."""
+        cluster = CLUSTERS[name](self.state)
+        if reason := cluster.why_unavailable():
+            raise Unavailable(f"{name} is unavailable: {reason}")
+        return cluster
 
     def down(self) -> None:
         """Stop every engine in the directory, whoever started it."""
