@@ -20,6 +20,7 @@ examples:
 """
 
 import argparse
+import signal
 import sys
 import time
 from collections import Counter
@@ -91,6 +92,8 @@ def main() -> int:
     if not any(cell.applies_to(bed) for bed in beds for cell in cells):
         parser.error("none of those cells applies to any of those beds")
 
+    # A TERM must unwind too, or a bed would stay up with its controller or its store stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: Counter[str] = Counter()
     print(f"{'bed':<12}{'cell':<17}{'status':<9}{'to end':>9}{'in all':>9}  result", flush=True)
     for bed in beds:

@@ -106,7 +106,8 @@ class _Experiment:
         jobs = len(self._workload.steps)
         if len(self._workload.notices()) < min(jobs, self._bed.slots):
             return False
-        return not self._bed.controller or len(self._bed.jobs()) >= jobs
+        submitted = jobs if self._bed.gets_every_job else min(jobs, self._bed.slots + 1)
+        return not self._bed.controller or len(self._bed.jobs()) >= submitted
 
     def _doubts(self, work: Work, running: dict[str, str]) -> Doubts:
         def on(*hosts: str | None) -> Work:

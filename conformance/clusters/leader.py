@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -60,13 +61,13 @@ class Leader:
 
     def wait_until(self, probe: Callable[[], T], what: str, timeout: float = 2 * PATIENCE) -> T:
         """The first true result of `probe`. Raises `NeverHappened`, at once if the leader exits."""
-
-        def look() -> T:
-            if not (result := probe()) and self.wait(0) is not None:
-                raise NeverHappened(f"the leader exited without {what}\n{self.log[-4000:]}")
-            return result
-
-        return wait_for(look, what, timeout)
+        deadline = time.monotonic() + timeout
+        while not (result := probe()):
+            if self.wait(0.25) is None and time.monotonic() < deadline:
+                continue
+            why = f"ran for {timeout:g} s" if self.wait(0) is None else "exited"
+            raise NeverHappened(f"the leader {why} without {what}\n{self.log[-4000:]}")
+        return result
 
     def signal(self, number: signal.Signals) -> None:
         host_processes.send(self._itself(), number)

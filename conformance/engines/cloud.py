@@ -48,6 +48,7 @@ class Kubernetes(Cloud):
     nodes = ("n1",)
     slots = 3
     controller = "kube-apiserver"
+    gets_every_job = False  # Toil 9.6 sometimes keeps the last ones in a queue of its own.
 
     def flags(self, runner: str) -> list[str]:
         return ["--batchSystem=kubernetes"]

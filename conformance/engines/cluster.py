@@ -57,6 +57,8 @@ class Cluster(Engine):
     """How many small jobs run at once."""
     controller: ClassVar[str | None] = None
     """The name of the scheduler's central process, if there is a scheduler."""
+    gets_every_job: ClassVar[bool] = True
+    """Whether each job that Toil issues is sure to reach the scheduler while others run."""
     offers_docker: ClassVar[bool] = False
     kill_gives_notice: ClassVar[bool] = True
     """Whether a job gets a signal that it can handle when the scheduler removes it."""
