@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 . examples/venv.sh dev,toil
 if [ "${1:-}" = --quick ]; then
   shift
-  set -- -m "not slow" tests/{core,system,client,teardown,warden} tests/test_api.py \
-    tests/resources/test_contract.py "$@"
+  set -- -m "not slow" tests/{core,client,warden} tests/system/test_{channel,send_signal}.py \
+    tests/test_api.py tests/resources/test_contract.py "$@"
 fi
 exec python -m pytest -n 4 --dist loadgroup "$@"

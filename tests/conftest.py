@@ -25,3 +25,13 @@ else:
 def own_registry(tmp_path, monkeypatch):
     monkeypatch.setenv("CWL_CLEANUP_DIR", str(tmp_path / "registry"))
     return tmp_path / "registry"
+
+
+@pytest.fixture
+def terminal(trial):
+    from terminal import Terminal
+
+    terminal = Terminal(trial)
+    yield terminal
+    os.close(terminal.master)
+    os.close(terminal.slave)

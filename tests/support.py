@@ -6,6 +6,8 @@ import signal
 import sys
 import textwrap
 
+from conformance.fixtures import unavailable
+
 RUN = ["cwl-cleanup", "run"]
 READY = 'touch "mark.ready.$$"'
 STUBBORN = f"trap '' TERM INT HUP; sleep 1000 & {READY}; wait"
@@ -89,7 +91,9 @@ def reports(trial):
 def kill_all_of_ours(run):
     """As the OOM killer might: the runner, its warden and every keeper, with no time to react."""
     ours = [
-        p for p in run.processes() if p.pid == run.pid or p.name in ("cwl-warden", "cwl-keeper")
+        p
+        for p in run.processes()
+        if p.pid == run.pid or p.name in ("cwl-cleanup", "cwl-warden", "cwl-keeper")
     ]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in reversed(ours):
@@ -139,3 +143,10 @@ def wait_after_exit(run, probe, timeout=120):
             return result
         run.wait_empty(0.05) or signal.sigtimedwait([], 0.05)
     raise AssertionError(f"it never happened\n{run.stderr[-3000:]}")
+
+
+def needs(*programs):
+    """Skip the test, or in CI fail it, if one of these is not installed."""
+    for program in programs:
+        if not shutil.which(program):
+            unavailable(f"{program} is not installed: see conformance/testbed/install.sh")

@@ -135,6 +135,7 @@ with ThreadPoolExecutor() as pool:
     assert ended(run).stdout == "Cancelled 2\n" * 2
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_counts_are_flat_after_200_runs(trial):
     source = """

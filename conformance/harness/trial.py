@@ -27,7 +27,9 @@ class Trial:
         self.user = user
         self.keep = False
         """Set this to keep the directory, with its logs."""
-        self.directory = Path(tempfile.mkdtemp(prefix="trial-")).resolve()
+        # Images are named after it, and Docker refuses some of the names that mkdtemp gives.
+        self.directory = Path(tempfile.gettempdir(), f"trial-{os.urandom(4).hex()}").resolve()
+        self.directory.mkdir()
         self.directory.chmod(0o755)
         self._own(self.directory)
         self.name = self.directory.name

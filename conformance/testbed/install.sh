@@ -3,11 +3,13 @@
 # Apptainer, Compose 2, Kubernetes and the Windows Python come through micromamba, which must be on
 # PATH already. They and the clusters' Python environments are fetched when a bed first starts.
 set -eu
-packages="busybox-static docker.io docker-compose podman runc uidmap proot python3-venv
+packages="tmux screen strace systemd-standalone-tmpfiles util-linux
+  busybox-static docker.io docker-compose podman runc uidmap proot python3-venv
   openmpi-bin libopenmpi-dev gcc slurmctld slurmd slurm-client munge iproute2 procps wine wine64
   gridengine-master gridengine-exec gridengine-client containerd containernetworking-plugins
   openssl bindfs"
-command -v node >/dev/null || packages="$packages nodejs"
+command -v node >/dev/null || packages="tmux screen strace systemd-standalone-tmpfiles util-linux
+  $packages nodejs"
 missing=
 for p in $packages; do
   [ "$(dpkg-query -W -f '${db:Status-Status}' "$p" 2>/dev/null)" = installed ] || missing="$missing $p"

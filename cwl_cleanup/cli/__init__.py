@@ -28,6 +28,7 @@ _COMMANDS = {
     "cancel": "cancel a run, and wait for the proof",
     "reap": "end what dead runs left",
     "report": "show how a run ended",
+    "prune": "remove the outputs that ended runs kept",
     "doctor": "check the installation, and test it",
 }
 _EXAMPLES = """examples:

@@ -59,7 +59,9 @@ def main(args: argparse.Namespace) -> int:
         output.show_json(data)
     else:
         title = output.summary(run, str(Report(data)).splitlines()[0])
-        output.show([title, *map(output.doubt, verdict.unconfirmed(data))])
+        output.show(
+            [title, *output.kept_lines(data), *map(output.doubt, verdict.unconfirmed(data))]
+        )
     return UNCONFIRMED_STATUS if verdict.unconfirmed(data) else 0
 
 

@@ -107,6 +107,8 @@ def _runners() -> Iterator[Check]:
         if path is None:
             if name != "cwl-runner":
                 yield Check(name, NOTE, "not on PATH")
+        elif not runner_command.is_runner([path]):
+            yield Check(name, NOTE, "neither cwltool nor Toil; `run` keeps it as any other command")
         elif (answer := runner_command.probe([path], "seams")) is None:
             problem, _, remedy = runner_command.advice(name, path).partition(". ")
             yield Check(name, FAILED, problem, remedy)

@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..core.records import Outcome, RunHeading
-from ..core.report import describe
+from ..core import kept
+from ..core.records import Outcome, ReportRecord, RunHeading
+from ..core.report import describe, kept_outputs
 from ..core.text import printable
 
 JSON_VERSION = 1
@@ -46,6 +47,12 @@ def show_json(data: Mapping[str, object]) -> None:
 def summary(run: RunHeading, text: str) -> Line:
     """A run's id and name, and what there is to say of it."""
     return [(run["id"], "cyan"), (f" {run['name']}", "bold"), f": {text}"]
+
+
+def kept_lines(report: ReportRecord, most: int = 10) -> list[Line]:
+    """What the run kept, and how to resume it."""
+    lines = kept.details(report, kept_outputs(report), most)
+    return [[line[0].upper() + line[1:]] for line in lines]
 
 
 def doubt(outcome: Outcome) -> Line:
@@ -86,11 +93,6 @@ def duration(seconds: float) -> str:
     if not hours:
         return f"{minutes}m{int(seconds % 60):02d}s"
     return f"{hours}h{minutes % 60:02d}m" if hours < 24 else f"{hours // 24}d{hours % 24:02d}h"
-
-
-def size(count: float) -> str:
-    mebibytes = count / 2**20
-    return f"{mebibytes:.1f}M" if mebibytes < 1000 else f"{mebibytes / 1024:.1f}G"
 
 
 def can_draw() -> bool:

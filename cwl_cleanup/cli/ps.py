@@ -11,6 +11,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
+from ..core.text import size
 from ..resources.kinds import KINDS
 from ..system.registry_access import open_registry
 from . import output
@@ -106,7 +107,7 @@ def _lines(root: Node) -> Iterator[Line]:
         cells = ["", "", ""]
         if figures:
             times = map(output.duration, (figures["age"], figures["cpu"]))
-            cells = [*times, output.size(figures["memory"])]
+            cells = [*times, size(figures["memory"])]
         yield [" ".join(f"{cell:>7}" for cell in cells) + "  ", (branch, "dim"), *label]
         pending += ((last, trunk + elbow, trunk + "   ") for last in below[-1:])
         pending += ((other, trunk + tee, trunk + bar) for other in reversed(below[:-1]))

@@ -7,14 +7,15 @@ confirmed gone, or an entry could not be read; that stays in the registry for th
 from __future__ import annotations
 
 import argparse
+import glob
 from collections.abc import Mapping
 from typing import cast
 
 from ..core import settings, verdict
-from ..core.records import Outcome, ReportRecord, RunRecord
+from ..core.records import Outcome, ReportRecord, ResourceRecord, RunRecord
 from ..core.registry import Registry, RunFolder
 from ..core.report import Report, describe
-from ..resources import directories
+from ..resources import directories, scratch
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry_access import open_registry
@@ -57,15 +58,21 @@ async def _preview(reactor: Reactor, registry: Registry) -> _Result:
     dead = orphans(registry)
     runs, strays = snapshot(dead), await labelled.find(reactor, registry)
     records = (record for _, folder in dead for record in folder.resources().values())
-    scratch = (cast(directories.DirectoryRecord, r) for r in records if is_a(r, "directory"))
     lines: list[Line] = [["Would end:"], *ps.draw(runs, every_kind=True)] if runs else []
     lines += ([f"Would remove container {stray.name}"] for stray in strays)
     return {
         "runs": runs,
         "containers": [{"kind": s.kind, "name": s.name, "state": s.state} for s in strays],
-        "directories": list(map(directories.pattern, scratch)),
+        "directories": [pattern for record in records for pattern in _patterns(record)],
         "unconfirmed": [],
     }, lines
+
+
+def _patterns(record: ResourceRecord) -> list[str]:
+    if is_a(record, "directory"):
+        return [directories.pattern(cast(directories.DirectoryRecord, record))]
+    all_series = cast(scratch.ScratchRecord, record)["series"] if is_a(record, "scratch") else []
+    return [glob.escape(path) for series in all_series for path in scratch.existing(series)]
 
 
 async def _reap(reactor: Reactor, registry: Registry, grace: float | None) -> _Result:
@@ -93,9 +100,10 @@ async def _reap(reactor: Reactor, registry: Registry, grace: float | None) -> _R
             add_doubt("container", "of a run that is not in the registry", error)
 
     await reactor.together([reap_labelled(), *(reap_run(*pair) for pair in orphans(registry))])
-    lines = [
-        output.summary(report["run"], str(Report(report)).splitlines()[0]) for report in reports
-    ]
+    lines: list[Line] = []
+    for report in reports:
+        lines.append(output.summary(report["run"], str(Report(report)).splitlines()[0]))
+        lines += output.kept_lines(report)
     lines += ([f"cleared {describe(c)}"] for c in containers if verdict.is_gone(c))
     lines += map(output.doubt, doubts)
     return {"runs": reports, "containers": containers, "unconfirmed": doubts}, lines

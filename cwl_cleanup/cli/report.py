@@ -93,7 +93,7 @@ def _draw(data: ReportRecord) -> list[Line]:
     lines += (
         [f"Spared {s['kind']} {s['name']} on {s['host']}: {s['why']}"] for s in data["spared"]
     )
-    lines += ([f"Kept {path}: it holds a cancelled step's output"] for path in data["kept"])
+    lines += output.kept_lines(data, most=len(data["kept"]))
     doubts = list(map(output.doubt, verdict.unconfirmed(data)))
     return [*lines, *(doubts or [[("Nothing is unconfirmed.", "green")]])]
 

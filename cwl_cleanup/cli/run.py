@@ -13,7 +13,7 @@ import shutil
 import signal
 import sys
 
-from .. import activation, startup
+from .. import activation
 from ..api import enable_with
 from ..client.exits import die
 from ..client.log import warn
@@ -30,6 +30,7 @@ EXAMPLES = """examples:
 """
 
 _OF_THE_OUTER_RUN = ("timeout", "report", "name")
+_RUNS_HANDLERS_EVERY = 1.0
 _PASSED_ON = ("SIGUSR1", "SIGUSR2")
 
 
@@ -62,7 +63,7 @@ def main(args: argparse.Namespace) -> int:
         answer = _probe(runner)
         if path and answer and runner == argv and answer.get("parent") == os.getpid():
             os.execve(path, argv, _hooked_environment(given))
-    if runner or any(os.path.basename(word) in startup.RUNNER_COMMANDS for word in argv):
+    if runner or any(runner_command.is_runner([word]) for word in argv):
         # Behind a wrapper, the runner is a run of its own inside ours.
         env = _hooked_environment({k: v for k, v in given.items() if k not in _OF_THE_OUTER_RUN})
     else:
@@ -103,14 +104,19 @@ def _hooked_environment(given: dict[str, object]) -> dict[str, str]:
 def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, object]) -> int:
     inherit = system.inheritable_files()
     run = enable_with(settings.resolve(given), os.path.basename(argv[0]), inherit)
+    spec = StepSpec.tool(run.settings)._replace(shares_terminal=True)
     try:
-        process = run.spawn(StepSpec.tool(run.settings), argv, env=env, pass_fds=inherit)
+        process = run.spawn(spec, argv, env=env, pass_fds=inherit)
     except OSError as error:
         warn(f"cannot run {argv[0]}: {error.strerror}")
         return 127 if isinstance(error, FileNotFoundError) else 126
     for name in _PASSED_ON:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: process.send_signal(number))
+    # A signal that comes just before the wait blocks does not interrupt it, and its handler would
+    # not run until the command had exited.
+    while not process.step.ended.wait(_RUNS_HANDLERS_EVERY):
+        pass
     status = process.wait()
     if status < 0:
         run.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from typing import TypedDict, cast
@@ -32,7 +33,8 @@ def _launcher(argv: list[str]) -> list[str]:
 def is_runner(argv: list[str]) -> bool:
     if argv[1:2] == ["-m"]:
         return bool(argv[2:]) and argv[2] in startup.RUNNER_MODULES
-    return os.path.basename(argv[0]) in startup.RUNNER_COMMANDS
+    is_named_so = os.path.basename(argv[0]) in startup.RUNNER_COMMANDS
+    return is_named_so and startup.is_runner_command(shutil.which(argv[0]) or argv[0])
 
 
 def within(argv: list[str]) -> list[str] | None:

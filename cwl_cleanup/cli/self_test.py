@@ -10,7 +10,7 @@ import threading
 
 import psutil
 
-# The child leaves the session; both ignore the notify signal. They give up by themselves in the end.
+# The child leaves the session; both ignore TERM. They give up by themselves in the end.
 _TOOL = """
 import os, signal, subprocess, sys, time
 for name in ("SIGTERM", "SIGBREAK"):

@@ -57,6 +57,7 @@ class Connection:
         The warden will read the runner's signals from the socket `signals`, if there is one.
         """
         self.report: ReportRecord | None = None
+        self.folder: str | None = None
         self.steps: dict[int, StepHandle] = {}
         """The steps that are not over."""
         self._hello = hello
@@ -203,7 +204,7 @@ class Connection:
             case "started":
                 step = self.steps[message["id"]]
                 step.pid, step.process = message["pid"], message["process"]
-                step.keeper = message["keeper"]
+                step.group, step.keeper = message["group"], message["keeper"]
                 if not step.is_internal:
                     self._sampler.add(step)
                 step.answered.set()
@@ -214,6 +215,7 @@ class Connection:
             case "ended":
                 step = self.steps[message["id"]]
                 step.status, step.stopped = message["status"], message["stopped"]
+                step.doubt = message["doubt"]
                 self._listener.on_step_ended(step, message["findings"])
                 self._finish(step)
             case "cancel":
@@ -221,7 +223,7 @@ class Connection:
             case "answer":
                 self._answers[message["id"]].put(message["remaining"])
             case "ready":
-                self._sampler.folder.path = message["folder"]
+                self.folder = self._sampler.folder.path = message["folder"]
             case "warning":
                 self._listener.warn(message["text"])
             case "closed":

@@ -61,10 +61,8 @@ class Log:
         if leftovers and not was_stopped:
             self.say(printable(f"step {name} left {', '.join(leftovers)} running; ended it"))
         for spared in findings["spared"]:
-            if spared["kind"] == "container":
-                self.say(
-                    printable(f"step {name}: left container {spared['name']}: {spared['why']}")
-                )
+            text = f"step {name}: left {spared['kind']} {spared['name']}: {spared['why']}"
+            self.say(printable(text))
 
     def _write(self) -> None:
         while (text := self._lines.get()) is not None:

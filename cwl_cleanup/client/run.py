@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..core import report, verdict
+from ..core import kept, report, verdict
 from ..core.cause import FINISHED, Cause
 from ..core.errors import Cancelled, CleanupError
 from ..core.messages import PROTOCOL, Command, Hello, Launch
@@ -38,6 +38,7 @@ from .step import StepHandle
 
 # Beyond the longest grace period. The warden's own limits add up to less.
 _WARDEN_ANSWERS_WITHIN = 120.0
+_MOST_KEPT_LINES = 10
 
 _open_runs: set[Run] = set()
 
@@ -101,6 +102,7 @@ class Run:
             "is_whole_process": signals is not None,
             "job_store": None,
             "leader": leader,
+            "resume": None,
         }
         self.ending = FINISHED
         """Why the run ends, if it is not cancelled."""
@@ -128,6 +130,8 @@ class Run:
                 raise CleanupError(f"cannot start the run's warden process: {error}") from error
             raise
         _open_runs.add(self)
+        if system.warning:
+            self.warn(system.warning)
         self._unsubscribe = cancellation.subscribe(self._pass_on_cancel)
 
     def _hello(self) -> Hello:
@@ -156,13 +160,25 @@ class Run:
         """A number that this run gives out only once."""
         return next(self._numbers)
 
-    def describe(self, name: str, job_store: str | None = None) -> None:
+    def describe(self, name: str, job_store: str | None = None, resume: str | None = None) -> None:
         """Tell `ps` and the report what the run is. The setting `name` wins over this one."""
-        before = self.info["name"], self.info["job_store"]
-        name, job_store = self.settings.name or name, job_store or self.info["job_store"]
-        if (name, job_store) != before:
-            self.info["name"], self.info["job_store"] = name, job_store
-            self._connection.send({"type": "describe", "name": name, "job_store": job_store})
+        info, before = self.info, self.info.copy()
+        info["name"] = self.settings.name or name
+        info["job_store"] = job_store or info["job_store"]
+        info["resume"] = resume or info.get("resume")
+        if info != before:
+            self._connection.send(
+                {
+                    "type": "describe",
+                    "name": info["name"],
+                    "job_store": info["job_store"],
+                    "resume": info["resume"],
+                }
+            )
+
+    def private_file(self, name: str) -> str | None:
+        """A path in the run's registry folder. None until a step has started, or with no folder."""
+        return self._connection.folder and os.path.join(self._connection.folder, name)
 
     def warn(self, text: str) -> None:
         """Tell the user, without blocking."""
@@ -177,7 +193,8 @@ class Run:
         Raises what `Popen` would, or `Cancelled`.
         """
         self.check()
-        step = StepHandle(spec.to_record(self.next_number(), program_name(argv)), spec.is_internal)
+        record = spec.to_record(self.next_number(), program_name(argv), system.new_mark())
+        step = StepHandle(record, spec.is_internal)
         self.longest_allowance = max(self.longest_allowance, allowance(step.record))
         if set(options.get("pass_fds") or ()) - set(self._inherit):
             raise ValueError("pass_fds is not supported for a process in a Scope")
@@ -186,6 +203,7 @@ class Run:
             launch: Launch = {
                 **command,
                 "inherit": self._inherit,
+                "shares_terminal": spec.shares_terminal,
                 "outputs": spec.outputs,
                 "tool_env": spec.tool_env,
             }
@@ -269,11 +287,14 @@ class Run:
         self._connection.signal_warden("SIGCONT")
         self._connection.wait_closed(self._patience())
         self._unsubscribe()
-        self.report = Report(self._connection.report or self._report_without_warden())
+        data = self._connection.report or self._report_without_warden()
+        self.report = Report(data)
         _open_runs.discard(self)
         ended_siblings = cause.kind == "fail-fast" and self.report.resources
         is_eventful = self.cancellation.cause or self._acknowledgements or ended_siblings
         if is_eventful or self.report.unconfirmed:
+            for line in kept.details(data, report.kept_outputs(data), most=_MOST_KEPT_LINES):
+                self.log.say(line)
             self.log.say(str(self.report))
         self.log.close()
 

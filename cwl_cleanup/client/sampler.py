@@ -63,7 +63,7 @@ class Sampler:
                 members = table.below(keeper[0])
             seen.append({"id": step.id, "processes": [process.identity for process in members]})
             # A keeper hears only of its own children's stops, and `timeout`, for one, never stops.
-            stops = {p.stopped_by for p in members if p.group == step.pid}
+            stops = {p.stopped_by for p in members if p.group == step.group}
             for name in TERMINAL_STOPS.intersection(stops):
                 self._send({"type": "wants-terminal", "id": step.id, "name": name})
         if seen != self._written and os.path.isdir(self.folder.path or ""):

@@ -25,8 +25,11 @@ class StepHandle:
         self.refusal: Refused | None = None
         self.pid = 0
         self.process: StoredIdentity | None = None
+        self.group: int | None = None
         self.keeper: StoredIdentity | None = None
         self.peak_memory = 0
         self.status: int | None = None
         self.stopped: str | None = None
         """Why it must not count as a success, whatever its status."""
+        self.doubt: str | None = None
+        """Why its outputs may be incomplete, though it stands."""

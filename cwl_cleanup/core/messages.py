@@ -49,11 +49,13 @@ class Outputs(TypedDict):
 
     `streams` are the files that capture stdout and stderr, and `patterns` match the rest. If the
     file `manifest` is in the step's directory, it may name any file there as an output.
+    `in_place` are the inputs, wherever they are, that the step is allowed to update.
     """
 
     streams: list[str]
     patterns: list[str]
     manifest: str
+    in_place: list[str]
 
 
 class Command(TypedDict):
@@ -70,6 +72,7 @@ class Launch(Command):
     """All that a keeper needs to run a step and that must not be stored."""
 
     inherit: list[int]
+    shares_terminal: bool
     outputs: Outputs | None
     tool_env: dict[str, str] | None
 
@@ -156,6 +159,7 @@ class Describe(TypedDict):
     type: Literal["describe"]
     name: str
     job_store: str | None
+    resume: str | None
 
 
 class Register(TypedDict):
@@ -210,6 +214,7 @@ class Started(TypedDict):
     id: int
     pid: int
     process: StoredIdentity | None
+    group: int | None
     keeper: StoredIdentity
 
 
@@ -226,6 +231,8 @@ class Refused(TypedDict):
 class Ended(TypedDict):
     """The step's teardown is over. `stopped` is why it must not count as a success.
 
+    `doubt` is why its outputs may be incomplete, though it stands.
+
     `left` are the processes that stay, and `retired` says that this keeper takes no more steps.
     """
 
@@ -233,6 +240,7 @@ class Ended(TypedDict):
     id: int
     status: int | None
     stopped: str | None
+    doubt: str | None
     findings: FindingsRecord
     left: Sequence[StoredIdentity]
     retired: bool

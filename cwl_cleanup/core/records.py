@@ -92,8 +92,31 @@ class Spared(TypedDict):
     why: str
 
 
-class FindingsRecord(TypedDict):
-    """What the teardown of a step, a Toil job or a run found."""
+class DirectoryProof(TypedDict):
+    """What `prune` compares, to be sure that a path still leads to what the run kept."""
+
+    inode: int
+    unchanged_since: float
+
+
+class KeptOutput(TypedDict):
+    """A step's output directory that was left on disk. Only the run's own have a `proof`."""
+
+    path: str
+    step: str | None
+    host: str | None
+    finished: bool
+    bytes: int | None
+    in_cache: bool
+    proof: DirectoryProof | None
+
+
+class _FindingsAdditions(TypedDict, total=False):
+    kept_outputs: list[KeptOutput]
+
+
+class FindingsRecord(_FindingsAdditions):
+    """What the teardown of a step, a Toil job or a run found. `kept` has only the paths."""
 
     resources: list[Outcome]
     spared: list[Spared]
@@ -125,7 +148,11 @@ class ReportedRun(RunHeading):
     ended: float
 
 
-class ReportRecord(FindingsRecord):
+class _Resumable(TypedDict, total=False):
+    resume: str | None
+
+
+class ReportRecord(FindingsRecord, _Resumable):
     """A whole report. docs/formats.md describes it for users."""
 
     version: int
@@ -152,8 +179,8 @@ class RunOwner(HostIdentity):
     owner: StoredIdentity
 
 
-class RunInfo(RunHeading, RunOwner):
-    """What the runner knows of its run."""
+class RunInfo(RunHeading, RunOwner, _Resumable):
+    """What the runner knows of its run. `resume` tells the user how to go on after a cancel."""
 
     grace: float
     is_whole_process: bool
@@ -211,6 +238,8 @@ class TeardownCommand(TypedDict):
 
 class _StepAdditions(TypedDict, total=False):
     has_fixed_grace: bool
+    group: int | None
+    mark: int | None
 
 
 class StepRecord(_StepAdditions):

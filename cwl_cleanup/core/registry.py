@@ -5,7 +5,9 @@ live/RUN/keeper-N.json        each keeper's step, written before that step start
 live/RUN/resource-KEY.json    batch jobs, directories and the like, written by the warden
 live/RUN/seen.json            the runner's last sample of each step's processes
 live/RUN/cancel.json          written by `cwl-cleanup cancel`
+live/RUN/steps-SEED.jsonl     the runner's list of the steps' output directories
 history/TIME-RUN.json         reports
+kept/TIME-RUN.json            older reports that name kept outputs, until `prune` removes those
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import BinaryIO, TypeVar
 
@@ -34,6 +37,7 @@ HISTORY_LENGTH = 1000
 _LARGEST_ENTRY = 4 << 20
 _LARGEST_REPORT = 64 << 20
 _PAGE = 4096
+_REPORT_NAME = re.compile(r"\d{10}\.\d{6}-\w+\.json")
 
 OnError = Callable[[str], None]
 """Is told of each entry that could not be read or written, in a text for the user."""
@@ -232,6 +236,7 @@ class Registry:
         self.on_error = on_error
         self.live = os.path.join(root, "live")
         self.history = os.path.join(root, "history")
+        self.kept = os.path.join(root, "kept")
 
     def folder(self, run_id: str) -> RunFolder:
         """The run's folder, whether or not it exists."""
@@ -248,21 +253,47 @@ class Registry:
                 self.on_error(f"{folder.file('run')}: it is the entry of another run")
 
     def archive(self, data: ReportRecord) -> None:
-        """Add the report to the history, and drop the oldest."""
-        name = f"{data['run']['ended']:017.6f}-{data['run']['id']}.json"
+        """Add the report to the history, and trim that. Only our own reports are touched."""
         try:
-            write_atomically(os.path.join(self.history, name), json.dumps(data).encode())
-            for old in _names(self.history)[:-HISTORY_LENGTH]:
+            os.makedirs(self.history, 0o700, exist_ok=True)  # It may have been aged out of /tmp.
+            write_atomically(
+                os.path.join(self.history, _file_name(data)), json.dumps(data).encode()
+            )
+            for name in _report_names(self.history)[:-HISTORY_LENGTH]:
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(os.path.join(self.history, old))
+                    self._trim(os.path.join(self.history, name))
         except OSError as error:
             self.on_error(f"{self.history}: {error.strerror}")
 
     def reports(self, run_id: str = "") -> Iterator[ReportRecord]:
         """Newest first; of one run, if it is named."""
-        for name in reversed(_names(self.history)):
-            if name.endswith(f"{run_id}.json"):
-                path = os.path.join(self.history, name)
-                data = _read(path, ReportRecord, report.VERSION, _LARGEST_REPORT, self.on_error)
-                if data:
+        for directory in (self.history, self.kept):
+            for name in reversed(_report_names(directory)):
+                path = os.path.join(directory, name)
+                if name.endswith(f"{run_id}.json") and (data := _read_report(path, self.on_error)):
                     yield data
+
+    def forget_kept(self, data: ReportRecord) -> None:
+        """All that this run kept is gone, so its report need not outlast the history."""
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(self.kept, _file_name(data)))
+
+    def _trim(self, path: str) -> None:
+        data = _read_report(path, ignore)
+        if data and data["kept"]:
+            os.makedirs(self.kept, 0o700, exist_ok=True)
+            os.rename(path, os.path.join(self.kept, os.path.basename(path)))
+        elif data:
+            os.unlink(path)
+
+
+def _file_name(data: ReportRecord) -> str:
+    return f"{data['run']['ended']:017.6f}-{data['run']['id']}.json"
+
+
+def _report_names(directory: str) -> list[str]:
+    return [name for name in _names(directory) if _REPORT_NAME.fullmatch(name)]
+
+
+def _read_report(path: str, on_error: OnError) -> ReportRecord | None:
+    return _read(path, ReportRecord, report.VERSION, _LARGEST_REPORT, on_error)

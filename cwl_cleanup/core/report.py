@@ -8,13 +8,14 @@ from __future__ import annotations
 import copy
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from . import verdict
+from . import kept, verdict
 from .cause import Cause
 from .records import (
     Acknowledgement,
     FindingsRecord,
+    KeptOutput,
     Outcome,
     ReportRecord,
     RunHeading,
@@ -34,7 +35,7 @@ class Findings:
     def __init__(self) -> None:
         self.resources: list[Outcome] = []
         self.spared: list[Spared] = []
-        self.kept: list[str] = []
+        self.kept: list[KeptOutput] = []
 
     def add(self, other: FindingsRecord) -> None:
         """Take in more findings. Old ones may be dropped, but never one that is unconfirmed."""
@@ -45,15 +46,45 @@ class Findings:
             del self.spared[: -_MOST_CONFIRMED // 2]
         self.resources += other["resources"]
         self.spared += other["spared"]
-        self.kept += other["kept"]
+        self.kept += kept_outputs(other)
 
     def keep(self, directory: str, step: str, host: str) -> None:
         """Note the output directory of a step that was cut short. It may turn out to be empty."""
-        self.kept.append(directory)
+        self.kept.append(kept_output(directory, step, host, finished=False))
+
+    def replace_kept(self, paths: Iterable[str], entries: list[KeptOutput]) -> None:
+        """Drop the entries for these paths, and add the new ones."""
+        dropped = {*paths, *(entry["path"] for entry in entries)}
+        self.kept = [entry for entry in self.kept if entry["path"] not in dropped] + entries
 
     def to_record(self) -> FindingsRecord:
         """The form that is sent and stored. It shares this object's lists."""
-        return {"resources": self.resources, "spared": self.spared, "kept": self.kept}
+        return {
+            "resources": self.resources,
+            "spared": self.spared,
+            "kept": [entry["path"] for entry in self.kept],
+            "kept_outputs": self.kept,
+        }
+
+
+def kept_output(path: str, step: str | None, host: str | None, finished: bool) -> KeptOutput:
+    """The entry for a directory that is neither measured yet, nor proved to be the run's own."""
+    return {
+        "path": path,
+        "step": step,
+        "host": host,
+        "finished": finished,
+        "bytes": None,
+        "in_cache": False,
+        "proof": None,
+    }
+
+
+def kept_outputs(findings: FindingsRecord) -> list[KeptOutput]:
+    """What was kept. The first release stored only the paths, and only of cancelled steps."""
+    if "kept_outputs" in findings:
+        return findings["kept_outputs"]
+    return [kept_output(path, None, None, finished=False) for path in findings["kept"]]
 
 
 def assemble(
@@ -61,6 +92,7 @@ def assemble(
     cause: TimedCause,
     findings: Findings,
     acknowledgements: Sequence[Acknowledgement] = (),
+    resume: str | None = None,
 ) -> ReportRecord:
     """The report of a run that ends now."""
     report: ReportRecord = {
@@ -70,6 +102,7 @@ def assemble(
         **findings.to_record(),
         "unconfirmed": [],
         "acknowledgements": list(acknowledgements),
+        "resume": resume,
     }
     report["unconfirmed"] = verdict.unconfirmed(report)
     return report
@@ -141,8 +174,8 @@ class Report:
             line = f"{confirmed}, {withdrawn} withdrawn from the queue; {line}"
         if self.spared:
             line += f"; spared {listed(spared['name'] for spared in self.spared)}"
-        if self._data["kept"]:
-            line += f"; kept the unfinished outputs in {listed(self._data['kept'], 3)}"
+        if outputs := kept_outputs(self._data):
+            line += f"; {kept.summary(outputs)}"
         if doubts := self.unconfirmed:
             return "\n".join([line, *(f"UNCONFIRMED: {describe(doubt)}" for doubt in doubts)])
         return line + ("; nothing else is left" if self.spared else "; nothing is left running")

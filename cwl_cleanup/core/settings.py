@@ -13,7 +13,11 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import CleanupError
 
-SHARED_DAEMONS = ("ssh-agent", "gpg-agent", "ssh: * [[]mux]*", "podman pause", "catatonit -P")
+SHARED_DAEMONS = (
+    *("ssh-agent", "gpg-agent", "ssh: * [[]mux]*"),
+    *("podman pause", "catatonit -P"),
+    *("tmux: server*", "SCREEN"),
+)
 
 _SECONDS_IN = {
     unit: seconds
@@ -130,7 +134,7 @@ class Settings(NamedTuple):
     grace: Annotated[float, DURATION, "from the notify signal to KILL (default: 10s)"] = 10.0
     signal: Annotated[str, _SIGNAL, "the notify signal (default: TERM)"] = "SIGTERM"
     linger: Annotated[
-        float, DURATION, "how long a finished step's leftovers may take to end (default: 2s)"
+        float, DURATION, "how long a finished step's leftovers may be idle (default: 2s)"
     ] = 2.0
     spare: Annotated[
         tuple[str, ...],
@@ -155,6 +159,9 @@ class Settings(NamedTuple):
         bool, SWITCH, "let a containerised step's hint run its teardown command on the host"
     ] = False
     report: Annotated[str | None, _FILE, "write the report there, as JSON"] = None
+    keep_outputs: Annotated[
+        bool, SWITCH, "after a cancel, leave the steps' outputs on disk (default: on)"
+    ] = True
 
 
 KINDS: dict[str, Kind] = {name: get_args(a)[1] for name, a in Settings.__annotations__.items()}

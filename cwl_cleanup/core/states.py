@@ -5,6 +5,7 @@ It runs in whichever process ends a resource: a keeper, the warden or `reap`.
 
 from __future__ import annotations
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -14,18 +15,30 @@ from .records import EndedBy, Event, Outcome, State
 
 
 class Grace:
-    """A deadline that can only come closer."""
+    """The end of a grace period, as a `Deadline`."""
 
     def __init__(self, clock: Callable[[], float], seconds: float) -> None:
         self._clock = clock
+        self._seconds = seconds
         self._ends = clock() + seconds
+        self._latest = math.inf
+
+    @property
+    def is_waived(self) -> bool:
+        """Whether the user has asked for no grace, as opposed to its having run out."""
+        return self._seconds == 0
 
     def shorten(self, seconds: float) -> None:
         """End no later than that many seconds from now."""
-        self._ends = min(self._ends, self._clock() + seconds)
+        self._latest = min(self._latest, self._clock() + seconds)
+        self._seconds = min(self._seconds, seconds)
+
+    def restart(self) -> None:
+        """The notify signal has only now been sent, and the period counts from that."""
+        self._ends = self._clock() + self._seconds
 
     def __call__(self) -> float:
-        return self._ends
+        return min(self._ends, self._latest)
 
 
 class Resource(ABC):
@@ -50,6 +63,10 @@ class Resource(ABC):
         self.ended_by: EndedBy | None = None
         self.detail: str | None = None
         self.events: list[Event] = []
+
+    def is_due_a_signal(self, loop: Loop, grace: Deadline) -> bool:
+        """Whether to call `notify` at all."""
+        return not loop.passed(grace)
 
     async def notify(self, grace: Deadline) -> bool:
         """Ask it to end. False means that waiting out the grace period would be pointless."""
@@ -98,7 +115,7 @@ async def _ask(resource: Resource, loop: Loop, grace: Deadline) -> EndedBy | Non
     try:
         if await resource.wait_gone(loop.after(0)):
             return "itself"
-        if not loop.passed(grace) and await resource.notify(grace):
+        if resource.is_due_a_signal(loop, grace) and await resource.notify(grace):
             return "notify" if await resource.wait_gone(grace) else None
     except Exception as error:
         resource.note(f"notify failed: {error}")

@@ -26,6 +26,8 @@ class StepSpec(NamedTuple):
     """Neither `cancel --grace` nor a second signal changes its grace period."""
     is_internal: bool = False
     """It only serves the runner, so it is not sampled, and no message says that we wait for it."""
+    shares_terminal: bool = False
+    """At a terminal it runs in the runner's process group, as it would without us."""
     directory: str | None = None
     launcher: str | None = None
     """The process name of its MPI launcher."""
@@ -51,7 +53,7 @@ class StepSpec(NamedTuple):
         helper = cls.helper(settings, role)
         return helper._replace(name=name, grace=0, has_fixed_grace=True, is_internal=True)
 
-    def to_record(self, number: int, program: str) -> StepRecord:
+    def to_record(self, number: int, program: str, mark: int | None = None) -> StepRecord:
         """The record of a step that is about to start."""
         return {
             "id": number,
@@ -66,6 +68,7 @@ class StepSpec(NamedTuple):
             "linger": self.linger,
             "spare": list(self.spare),
             "launcher": self.launcher,
+            "mark": mark,
             "processes": [],
             "container": self.container,
             "adopted": [],

@@ -18,6 +18,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
+def size(count: float) -> str:
+    """A number of bytes, such as "4.0K" or "1.5G"."""
+    for unit in "KMGT":
+        count /= 1024
+        if count < 1000:
+            return f"{count:.1f}{unit}"
+    return f"{count:.0f}T"
+
+
 def listed(names: Iterable[str], most: int = 5) -> str:
     """Such as "sh, sleep x3, and 2 more". The result is safe to print."""
     counts = Counter(names)

@@ -142,8 +142,16 @@ class _ForkedKeeper(Keeper):
         self._send({"type": "unrecorded", "text": text})
 
     def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:
+        self._terminal.forget_step()
         before = signal.pthread_sigmask(signal.SIG_SETMASK, attributes["blocked"])
         return lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def _join_runners_group(self) -> bool:
+        return self._terminal.share()
+
+    def _after_teardown(self) -> None:
+        if self._stopped:
+            self._terminal.restore_modes()
 
     def _offer_terminal(self, stopped_by: str) -> None:
         self._terminal.offer(stopped_by)

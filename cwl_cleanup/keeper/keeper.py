@@ -21,14 +21,13 @@ from ..core.registry import RunFolder
 from ..core.report import Findings
 from ..core.states import Grace
 from ..core.steps import grace_of
-from ..core.text import listed
 from ..resources.containers.engine import Share
 from ..system import system
 from ..system.channel import close_all, from_wire
 from ..system.interface import Child, Identity, Process, Tree
 from ..system.reactor import Reactor
 from ..teardown.step import StepTeardown, must_be_stored
-from .leftovers import Leftovers
+from .leftovers import Harm, Leftovers
 
 Env = dict[str, str]
 
@@ -70,10 +69,12 @@ class Keeper:
         self._save(None)  # First, so that no process ever exists without a record.
         env = _environment(launch)
         undo = self._before_spawn(message["attributes"])
+        own_group = not (launch["shares_terminal"] and self._join_runners_group())
         try:
             self._tree = system.new_tree(self._reactor)
-            self._child = _spawn(self._tree, launch, env, stdio)
+            self._child = _spawn(self._tree, launch, env, stdio, step.get("mark"), own_group)
         except (OSError, ValueError) as error:
+            self._before_teardown()
             self._send(refusal(step["id"], error))
             self._forget_step(keep_entry=False)
             return
@@ -81,15 +82,17 @@ class Keeper:
             undo()
             close_all(stdio)
         main = system.process(self._child.pid)
+        step["group"] = self._tree.group
         if main:
             step["processes"] = [list(main.identity)]
-            self._save(None)
+        self._save(None)
         self._send(
             {
                 "type": "started",
                 "id": step["id"],
                 "pid": self._child.pid,
                 "process": main.identity if main else None,
+                "group": self._tree.group,
                 "keeper": self._identity,
             }
         )
@@ -117,17 +120,24 @@ class Keeper:
         if not self.retired:
             self._folder.remove(self._entry)
 
-    # A keeper with a process of its own overrides these three.
+    # A keeper with a process of its own overrides these.
 
     def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:
         """Take on what the tool must inherit and we cannot keep. Returns what undoes that."""
         return lambda: None
+
+    def _join_runners_group(self) -> bool:
+        """Join it for this step, if there is a terminal. Returns whether we have."""
+        return False
 
     def _offer_terminal(self, stopped_by: str) -> None:
         """One of the step's processes has been stopped for using the terminal."""
 
     def _before_teardown(self) -> None:
         """The step no longer runs by itself."""
+
+    def _after_teardown(self) -> None:
+        """The step's processes are gone."""
 
     def _stop(self, reason: str, grace: float | None = None) -> None:
         if self.step is not None:
@@ -167,13 +177,13 @@ class Keeper:
             child.returncode is not None and 0 <= child.returncode < 128
         )
 
-        cut_off: list[Process] = []
+        harm, leftovers = Harm(), None
         findings = Findings().to_record()
-        is_empty = tree.is_empty()
+        is_empty, has_command = tree.is_empty(), bool(step["teardown"])
         if not (is_empty or self._stopped):
             leftovers = Leftovers(self._reactor, step, launch["outputs"], teardown.look)
-            cut_off = await leftovers.wait(interrupted)
-        if not is_empty or self._stopped or step["container"] or step["teardown"]:
+            harm = await leftovers.wait(interrupted)
+        if not is_empty or self._stopped or step["container"] or has_command:
             self._grace = self._grace or Grace(self._reactor.clock, step["grace"])
             findings = await teardown.run(self._grace, unfinished=bool(self._stopped))
             await self._reactor.until(
@@ -186,13 +196,19 @@ class Keeper:
         if teardown.command_stderr:
             text = f"the teardown command of step {step['name']} said: {teardown.command_stderr}"
             self._send({"type": "warning", "text": text})
-        if cut_off and not self._stopped:
-            names = listed(process.name for process in cut_off)
-            self._stopped = f"{names} still had an output open for writing, and had to be cut off"
-        self._report(step, child, findings, teardown.left_alone)
+        self._after_teardown()
+        if leftovers and not (any(harm) or self._stopped or has_command):
+            harm = leftovers.harm_of_ending()
+        self._stopped = self._stopped or harm.failure
+        self._report(step, child, findings, teardown.left_alone, harm.doubt)
 
     def _report(
-        self, step: StepRecord, child: Child, findings: FindingsRecord, left: set[Identity]
+        self,
+        step: StepRecord,
+        child: Child,
+        findings: FindingsRecord,
+        left: set[Identity],
+        doubt: str | None,
     ) -> None:
         keep_entry = must_be_stored(findings)
         self.retired = keep_entry or bool(left)
@@ -202,6 +218,7 @@ class Keeper:
                 "id": step["id"],
                 "status": child.returncode,
                 "stopped": self._stopped,
+                "doubt": doubt,
                 "findings": findings,
                 "left": sorted(left),
                 "retired": self.retired,
@@ -233,12 +250,16 @@ def _environment(launch: Launch) -> Env:
     return {from_wire(name): from_wire(value) for name, value in launch["env"].items()}
 
 
-def _spawn(tree: Tree, launch: Launch, env: Env, stdio: list[int]) -> Child:
+def _spawn(
+    tree: Tree, launch: Launch, env: Env, stdio: list[int], mark: int | None, own_group: bool
+) -> Child:
     if len(stdio) < 3:
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     argv = launch["argv"]
     return tree.spawn(
         from_wire(argv) if isinstance(argv, str) else [from_wire(word) for word in argv],
+        mark,
+        own_group,
         executable=launch["executable"] and from_wire(launch["executable"]),
         shell=launch["shell"],
         env=env,

@@ -1,23 +1,39 @@
-"""In a keeper: what a tool leaves running when it exits may still be writing its outputs."""
+"""In a keeper: the one rule for what a finished step leaves running.
+
+A leftover that is working gets up to `grace` more, and one that is idle is ended after `linger`.
+The step fails only if we cut off something that was changing its outputs.
+"""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from ..core.loop import Deadline
 from ..core.messages import Outputs
 from ..core.records import StepRecord
+from ..core.text import listed
 from ..system import system
-from ..system.interface import Process
+from ..system.interface import Identity, Process
 from ..system.reactor import Reactor
+from .output_files import OutputFiles
 
 _LOOK_EVERY = 0.1
+_MOST_OF_THE_TIME = 0.2
+# An idle server's timers use a clock tick now and then.
+_WORK_TAKES_CPU = 0.02
+
+
+class Harm(NamedTuple):
+    """What ending the leftovers does to the step. With neither field, it does nothing."""
+
+    failure: str | None = None
+    doubt: str | None = None
+    """The step stands, but must not be cached."""
 
 
 class Leftovers:
-    """Decides how long a finished step's processes may go on, and whether ending them does harm."""
+    """Watches one step's leftovers and outputs, on the keeper's event loop."""
 
     def __init__(
         self,
@@ -26,68 +42,77 @@ class Leftovers:
         outputs: Outputs | None,
         look: Callable[[], list[Process]],
     ) -> None:
-        """`look` lists the processes that are left."""
-        self._outputs = outputs or Outputs(streams=[], patterns=[], manifest="")
+        """`look` lists the processes that are left. Without `outputs`, nothing can be harmed."""
         self._reactor = reactor
         self._step = step
-        self._streams = {os.path.realpath(path) for path in self._outputs["streams"]}
-        self._directory = os.path.realpath(step["directory"]) + os.sep if step["directory"] else ""
         self._look = look
+        self._files = OutputFiles(step["directory"], outputs) if outputs else None
+        self._left: list[Process] = []
+        self._cpu: dict[Identity, float] = {}
+        self._held: set[str] = set()
+        self._began = self._worked_at = reactor.clock()
+        self._changed_at: float | None = None
+        self._may_have_finished = False
+        """Whether whatever last changed an output may have exited since."""
 
-    async def wait(self, interrupted: Deadline) -> list[Process]:
-        """Give them their time. Returns the writers whose work is about to be cut off."""
-        lingered = self._reactor.after(self._step["linger"], interrupted)
-        while (left := self._look()) and not self._reactor.passed(lingered):
-            await self._reactor.wait_exit(left[0], lingered)
-        if not left:
-            return []
+    async def wait(self, interrupted: Deadline) -> Harm:
+        """Give them their time. Returns the harm of ending those that are still there."""
+        linger = max(self._step["linger"], _LOOK_EVERY)
+        due = self._reactor.after(self._step["linger"] + self._step["grace"], interrupted)
+        while True:
+            began = self._reactor.clock()
+            self._observe(began)
+            # One that holds a file open may be waiting for the data to write to it.
+            is_idle = began >= self._worked_at + linger and not self._holds_a_file()
+            if not self._left or is_idle or began >= due():
+                return self._judge(began, is_idle)
+            # Neither a write nor the use of CPU raises an event, so this wait has a tick.
+            pause = max(_LOOK_EVERY, (self._reactor.clock() - began) / _MOST_OF_THE_TIME)
+            await self._reactor.wait_exit(self._left[0], self._reactor.after(pause, due))
 
-        before = self._progress(left)
-        due = self._reactor.after(self._step["grace"], interrupted)
-        while (writers := self._writers(left)) and not self._reactor.passed(due):
-            # Closing a file raises no event, so this wait alone has a tick.
-            await self._reactor.wait_exit(
-                next(iter(writers)), self._reactor.after(_LOOK_EVERY, due)
-            )
-            left = self._look()
-        # `sleep 1000 &` holds the captured stdout only because it inherited it, and does nothing.
-        idle = self._progress(left) == before
-        declared = self._declared() if writers and self._directory else ()
+    def harm_of_ending(self) -> Harm:
+        """Call this once they are gone: a handler may have written half of something."""
+        if self._left and self._files and self._files.look().outputs:
+            return Harm(doubt=f"an output changed while {self._names()} was being ended")
+        return Harm()
 
-        def is_harmed(path: str) -> bool:
-            return not idle if path in self._streams else (path + os.sep).startswith(declared)
+    def _observe(self, now: float) -> None:
+        before, self._left = self._left, self._look()
+        # The files second: a writer that exits between the two looks is then seen to exit later.
+        changes = self._files.look() if self._files and self._left else None
+        if changes and changes.outputs:
+            self._changed_at, self._may_have_finished = now, False
+        pids, present = {p.pid for p in before}, {p.identity for p in self._left}
+        if any(p.parent not in pids and p.identity not in present for p in before):
+            self._may_have_finished = True
+        is_new = before and not present <= self._cpu.keys()
+        used = sum(p.cpu - self._cpu.get(p.identity, p.cpu) for p in self._left)
+        is_active = before and any(process.is_active for process in self._left)
+        if is_new or is_active or used >= _WORK_TAKES_CPU or (changes and changes.any):
+            self._worked_at = now
+        if self._worked_at == now or not before:
+            self._cpu = {process.identity: process.cpu for process in self._left}
 
-        return [process for process, paths in writers.items() if any(map(is_harmed, paths))]
+    def _holds_a_file(self) -> bool:
+        if self._files is None:
+            return False
+        paths = (path for p in self._left for path in system.files_open_for_writing(p))
+        self._held = set(filter(self._files.is_opened_on_purpose, paths))
+        return bool(self._held)
 
-    def _declared(self) -> tuple[str, ...]:
-        """The paths that will be collected. A server's log beside them is no loss."""
-        directory, patterns = self._directory, self._outputs["patterns"]
-        paths = [
-            os.path.join(parent, name)
-            for parent, directories, files in os.walk(directory)
-            for name in directories + files
-        ]
-        # Through a link, a pattern may reach a file of any name.
-        targets = (os.path.realpath(path) + os.sep for path in paths if os.path.islink(path))
-        has_links = any(target.startswith(directory) for target in targets)
-        if has_links or directory + self._outputs["manifest"] in paths:
-            return (directory,)
-        return tuple(
-            path + os.sep
-            for path in paths
-            if any(fnmatchcase(path.removeprefix(directory), pattern) for pattern in patterns)
-        )
+    def _judge(self, now: float, is_idle: bool) -> Harm:
+        if not (self._left and self._files):
+            return Harm()
+        names = self._names()
+        if self._changed_at is not None and not self._may_have_finished:
+            if not is_idle and self._changed_at >= (self._began + now) / 2:
+                return Harm(failure=f"{names} was still changing an output, and had to be cut off")
+            return Harm(doubt=f"{names} may not have finished changing an output")
+        if not is_idle and self._worked_at >= (self._began + now) / 2:
+            return Harm(doubt=f"{names} was still working, and had to be ended")
+        if self._holds_a_file() and any(map(self._files.is_output, self._held)):
+            return Harm(doubt=f"{names} still had an output open for writing")
+        return Harm()
 
-    def _writers(self, processes: list[Process]) -> dict[Process, set[str]]:
-        held = {
-            p: set(filter(self._may_matter, system.files_open_for_writing(p))) for p in processes
-        }
-        return {process: paths for process, paths in held.items() if paths}
-
-    def _may_matter(self, path: str) -> bool:
-        """Any file in the directory is worth waiting for: it may be renamed when it is whole."""
-        return path in self._streams or bool(self._directory and path.startswith(self._directory))
-
-    def _progress(self, processes: list[Process]) -> object:
-        sizes = {path: os.path.getsize(path) for path in self._streams if os.path.exists(path)}
-        return sizes, {(process.identity, process.cpu) for process in processes}
+    def _names(self) -> str:
+        return listed(process.name for process in self._left)

@@ -1,4 +1,9 @@
-"""In a keeper: job control for a tool that is not in the runner's process group."""
+"""In a keeper: a step's use of the terminal.
+
+Only the foreground process group may use it. A tool that ignores or catches TTIN never stops to
+tell us that it wants to, so a tool shares the runner's group from the start. A step that must have
+a group of its own, such as an engine's client, is lent the terminal when it stops for it.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +19,12 @@ from ..system.interface import TERMINAL_STOPS, Process
 from ..system.reactor import Reactor
 
 _ASK_AGAIN_AFTER = 0.2
+_INPUT, _OUTPUT, _LOCAL = 0, 1, 3
+"""Where `tcgetattr` has those flags."""
 
 
 class Terminal:
-    """Lends the terminal to the step's process group when it needs it, and takes it back."""
+    """Used by one keeper, for each of its steps in turn."""
 
     def __init__(
         self, reactor: Reactor, runner: Process | None, tool: Callable[[], Process | None]
@@ -26,12 +33,46 @@ class Terminal:
         self._runner = runner
         self._tool = tool
         self._lent: tuple[int, int, list[Any]] | None = None
-        self._asking = False
+        self._asking = self._is_shared = False
+        self._modes: list[Any] | None = None
         reactor.on_stop = self._on_stop
+
+    def forget_step(self) -> None:
+        """A new step is about to start."""
+        self._is_shared, self._modes = False, None
+
+    def share(self) -> bool:
+        """Join the runner's group if it has a terminal, so that the step is born into it.
+
+        We stay there while the tool runs, to get Ctrl-C when it does. Otherwise the tool could
+        answer with exit status 0, and be reported as a success before the runner has reacted.
+        """
+        if self._runner and system.adopts_orphans:
+            with contextlib.suppress(OSError, termios.error), _open_terminal() as tty:
+                group = os.getpgid(self._runner.pid)
+                os.setpgid(0, group)
+                self._is_shared = True
+                if os.tcgetpgrp(tty) == group:
+                    self._modes = termios.tcgetattr(tty)
+        return self._is_shared
+
+    def restore_modes(self) -> None:
+        """Turn on again what a tool that was cut short had turned off, such as the echo.
+
+        Nothing is turned off: another step may have been at its prompt when this one started.
+        """
+        if self._modes and self._runner:
+            with contextlib.suppress(OSError, termios.error), _open_terminal() as tty:
+                if os.tcgetpgrp(tty) == os.getpgid(self._runner.pid):
+                    modes = termios.tcgetattr(tty)
+                    for flags in (_INPUT, _OUTPUT, _LOCAL):
+                        modes[flags] |= self._modes[flags]
+                    with _ttou_blocked():
+                        termios.tcsetattr(tty, termios.TCSANOW, modes)
 
     def follow_runner(self, name: str) -> None:
         """Ctrl-Z and `fg` reach the runner's group alone."""
-        if tool := self._tool():
+        if not self._is_shared and (tool := self._tool()):
             system.send_signal(tool, name, group=True)
 
     def suspend_runner(self) -> None:
@@ -47,7 +88,7 @@ class Terminal:
 
     def offer(self, name: str) -> None:
         """The named signal has stopped a process in the tool's group."""
-        if (tool := self._tool()) and not (self._asking or self._lent):
+        if (tool := self._tool()) and not (self._asking or self._lent or self._is_shared):
             self._asking = True
             self._reactor.start(self._lend_when_free(tool, name))
 
@@ -62,10 +103,10 @@ class Terminal:
         self._asking = False
 
     def _lent_to_sibling(self) -> bool:
-        with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as tty:
-            holder = system.process(os.tcgetpgrp(tty.fileno()))
-            its_keeper = holder and system.process(holder.parent)
-            return bool(its_keeper and its_keeper.parent == os.getppid())
+        with contextlib.suppress(OSError), _open_terminal() as tty:
+            # A keeper that lends the terminal is in the group that has it.
+            holder = os.tcgetpgrp(tty)
+            return any(p.group == holder and p.parent == os.getppid() for p in system.processes())
         return False
 
     def _lend(self, tool: Process) -> bool:
@@ -93,6 +134,8 @@ class Terminal:
     def give_back(self) -> None:
         """Return the terminal to the runner, with the modes that it had when it was lent."""
         self._asking = False
+        if self._is_shared:
+            os.setpgid(0, 0)
         if self._lent and self._runner:
             (tty, group, modes), self._lent = self._lent, None
             os.setpgid(0, 0)
@@ -101,6 +144,15 @@ class Terminal:
                     termios.tcsetattr(tty, termios.TCSANOW, modes)
                     os.tcsetpgrp(tty, self._runner.group)
             os.close(tty)
+
+
+@contextlib.contextmanager
+def _open_terminal() -> Iterator[int]:
+    tty = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+    try:
+        yield tty
+    finally:
+        os.close(tty)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,4 @@
-"""Scratch directories. The warden removes them, or `reap` does.
-
-Removal never follows a link or crosses a mount.
-"""
+"""Directories with a known path, or a random tag in their names. The warden or `reap` ends them."""
 
 from __future__ import annotations
 
@@ -11,17 +8,28 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 
-from ..core.loop import Deadline
 from ..core.records import ResourceRecord
 from ..core.states import Resource
+from ..system.file_trees import Trees, holds_anything, own_status
+from ..system.isolated import Progress
 from .interface import Host, Phase, ResourceKind
+from .removal import Removal, Swept, keep_own, remove
+
+# The first release registered all of a run's output directories under such a prefix, for removal.
+_RELEASED_OUTPUTS = re.compile(r"[0-9a-f]{8}o$")
 
 
-class DirectoryRecord(ResourceRecord):
+class _DirectoryAdditions(ResourceRecord, total=False):
+    files_too: bool
+    is_shared: bool
+
+
+class DirectoryRecord(_DirectoryAdditions):
     """The directories whose paths start with `prefix`, or with `exact` are just that.
 
     With `only_empty`, any that holds something is kept. `move_kept_to` is where kept ones go, if
-    the runner would otherwise remove the directory that they are in.
+    the runner would otherwise remove the directory that they are in. One that `is_shared` with a
+    later run is removed only if it is empty, and is never listed.
     """
 
     prefix: str
@@ -30,17 +38,24 @@ class DirectoryRecord(ResourceRecord):
     move_kept_to: str | None
 
 
-def scratch(
-    prefix: str, exact: bool = False, only_empty: bool = False, move_kept_to: str | None = None
-) -> DirectoryRecord:
-    """In the runner: the record to register before the directories are made."""
+def new_record(prefix: str, exact: bool = False) -> DirectoryRecord:
+    """In the runner: the record to register before the directories are made.
+
+    Unless it is `exact`, the prefix must end in a random tag, and matches files too.
+    """
     return {
         "kind": "directory",
         "prefix": os.path.abspath(prefix),
         "exact": exact,
-        "only_empty": only_empty,
-        "move_kept_to": move_kept_to,
+        "only_empty": False,
+        "move_kept_to": None,
+        "files_too": not exact,
     }
+
+
+def shared(path: str) -> DirectoryRecord:
+    """In the runner: the record of a directory that a restart may be using by the time we look."""
+    return {**new_record(path, exact=True), "only_empty": True, "is_shared": True}
 
 
 def pattern(record: DirectoryRecord) -> str:
@@ -49,7 +64,7 @@ def pattern(record: DirectoryRecord) -> str:
 
 
 class DirectoryKind(ResourceKind[DirectoryRecord]):
-    """Scratch directories, which are proved ours by the run's random tag in their names."""
+    """Removal leaves any kept output that is inside."""
 
     record_type = DirectoryRecord
     phase = Phase.STORAGE
@@ -58,122 +73,47 @@ class DirectoryKind(ResourceKind[DirectoryRecord]):
     def load(self, records: Mapping[str, DirectoryRecord], host: Host) -> Iterator[Resource]:
         # Inner directories first: one that is kept may have to move out of an outer one.
         for key in sorted(records, key=lambda key: -len(records[key]["prefix"])):
-            yield Directories(key, records[key], host.findings.kept)
+            yield _Directories(key, records[key], host)
 
     def describe(self, record: DirectoryRecord) -> str:
         return f"directories {pattern(record)}, except kept outputs"
 
 
-def holds_anything(directory: str) -> bool:
-    """Whether it has an entry. One that we may not list is taken to have some."""
-    try:
-        with os.scandir(directory) as entries:
-            return any(entries)
-    except OSError as error:
-        return isinstance(error, PermissionError)
+class _Directories(Removal):
+    """All that one record matches."""
 
-
-def _open_directory(name: str, parent: int | None) -> int:
-    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-
-
-def _mount_of(fd: int) -> object:
-    """A bind mount has the same device as its surroundings, so prefer the kernel's mount id."""
-    with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{fd}") as info:
-        if found := re.search(r"mnt_id:\s*(\d+)", info.read()):
-            return found[1]
-    return os.fstat(fd).st_dev
-
-
-def _remove_tree(name: str, parent: int) -> None:
-    """Works through descriptors, so that swapping a directory for a link leads us nowhere."""
-    with contextlib.suppress(OSError, RecursionError):
-        if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-            os.unlink(name, dir_fd=parent)
-            return
-        try:
-            fd = _open_directory(name, parent)
-        except PermissionError:
-            os.chmod(name, 0o700, dir_fd=parent)
-            fd = _open_directory(name, parent)
-        try:
-            if _mount_of(fd) != _mount_of(parent):
-                return
-            with contextlib.suppress(OSError):
-                os.fchmod(fd, 0o700)  # staged inputs are read-only
-            for inner in os.listdir(fd):
-                _remove_tree(inner, fd)
-        finally:
-            os.close(fd)
-        os.rmdir(name, dir_fd=parent)
-
-
-class Directories(Resource):
-    """All that the runner made with one prefix, which holds the run's own random tag."""
-
-    last_resort = "removal"
-
-    def __init__(self, key: str, record: DirectoryRecord, kept: list[str]) -> None:
-        """Directories in `kept` stay unless empty; that list follows any move or addition."""
-        super().__init__("directory", pattern(record), [key])
+    def __init__(self, key: str, record: DirectoryRecord, host: Host) -> None:
+        super().__init__("directory", pattern(record), [key], host)
         self._record = record
-        self._kept = kept
-        parent, self._stem = os.path.split(record["prefix"])
-        self._parent = os.path.realpath(parent)
-        self.count = 0
 
-    def _doomed(self) -> list[str]:
-        try:
-            names = os.listdir(self._parent)
-        except FileNotFoundError:
-            return []
-        kept = {os.path.realpath(path) for path in self._kept}
-        doomed = []
-        for name in names:
-            path = os.path.join(self._parent, name)
-            matches = name == self._stem if self._record["exact"] else name.startswith(self._stem)
-            if not (self._stem and matches and _is_our_directory(path)):
-                continue
-            if not holds_anything(path) or not (path in kept or self._record["only_empty"]):
-                doomed.append(name)
-            elif path not in kept:
-                self._kept.append(path)
-        return doomed
-
-    async def terminate(self, deadline: Deadline) -> None:
-        self.note("remove")
-        doomed = self._doomed()
-        self.count = len(doomed)
-        parent = _open_directory(self._parent, None)
-        try:
-            for name in doomed:
-                _remove_tree(name, parent)
-        finally:
-            os.close(parent)
-
-    async def wait_gone(self, deadline: Deadline) -> bool:
-        self._move_kept()
-        left = self._doomed()
-        if left and self.count:
-            self.detail = f"could not remove all of {os.path.join(self._parent, left[0])}"
-        return not left
-
-    def _move_kept(self) -> None:
-        """Toil removes the whole work directory that they are in."""
-        target, prefix = self._record["move_kept_to"], os.path.join(self._parent, self._stem)
-        for index, path in enumerate(self._kept if target else ()):
-            if os.path.realpath(path).startswith(prefix) and _is_our_directory(path):
-                moved = os.path.join(
-                    target or "", f"cwl-cleanup-kept-{os.path.basename(path)[-24:]}"
-                )
+    def _sweep(self, swept: Swept, progress: Progress) -> None:
+        record = self._record
+        progress(record["prefix"])
+        kept = {os.path.realpath(entry["path"]): entry for entry in self._host.findings.kept}
+        holds_outputs = not record["exact"] and _RELEASED_OUTPUTS.search(record["prefix"])
+        trees = Trees(progress, spare=kept)
+        for path in self._matches():
+            if record.get("is_shared"):
                 with contextlib.suppress(OSError):
-                    os.rename(path, moved)
-                    self._kept[index] = moved
+                    os.rmdir(path)
+                    swept["removed"] += 1
+            elif (path in kept or record["only_empty"] or holds_outputs) and holds_anything(path):
+                step = kept[path]["step"] if path in kept else None
+                swept["kept"].append(keep_own(path, step, path not in kept, record["move_kept_to"]))
+            else:
+                remove(Trees(progress) if path in kept else trees, path, swept)
+            swept["seen"] += [kept[path]["path"]] if path in kept else []
+        # A directory that stays only because a kept output is inside it is no leak.
+        swept["left"] = [
+            path for path in swept["left"] if not any(k.startswith(path + os.sep) for k in kept)
+        ]
 
-
-def _is_our_directory(path: str) -> bool:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return False
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+    def _matches(self) -> Iterator[str]:
+        parent, stem = os.path.split(self._record["prefix"])
+        parent = os.path.realpath(parent)
+        if not (stem and os.path.isdir(parent)):
+            return
+        for name in [stem] if self._record["exact"] else os.listdir(parent):
+            status = name.startswith(stem) and own_status(os.path.join(parent, name))
+            if status and (stat.S_ISDIR(status.st_mode) or self._record.get("files_too")):
+                yield os.path.join(parent, name)

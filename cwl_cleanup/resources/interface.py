@@ -23,6 +23,8 @@ class Phase(enum.IntEnum):
     """What runs. It ends side by side with the steps, and has the grace period."""
     SECRETS = enum.auto()
     """What must go even if something may still be running."""
+    OUTPUTS = enum.auto()
+    """What holds results. They are listed whatever may still be running."""
     STORAGE = enum.auto()
     """What running work may use. It waits for a later `reap` unless all work is proved gone."""
     LAST = enum.auto()
@@ -37,6 +39,8 @@ class Host(NamedTuple):
     findings: Findings
     """What the run's teardown has found so far."""
     draft_report: Callable[[], ReportRecord]
+    is_work_gone: Callable[[], bool] = lambda: False
+    """Whether all that ran is proved gone. It has an answer once `Phase.WORK` is over."""
 
 
 class ResourceKind(ABC, Generic[R]):

@@ -9,13 +9,14 @@ from typing import Any
 
 from ..core.records import ResourceRecord
 from ..core.validation import Malformed, validate
-from . import batch_jobs, directories, epilogues, secret_files, workers
+from . import batch_jobs, directories, epilogues, scratch, secret_files, workers
 from .interface import ResourceKind
 
 KINDS: dict[str, ResourceKind[Any]] = {
     "batch-job": batch_jobs.BatchJobKind(),
     "worker": workers.WorkerKind(),
     "secret-file": secret_files.SecretFileKind(),
+    "scratch": scratch.ScratchKind(),
     "directory": directories.DirectoryKind(),
     "epilogue": epilogues.EpilogueKind(),
 }

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from ..core.loop import Deadline
 from ..core.records import ResourceRecord
 from ..core.states import Resource
+from ..system.isolated import Progress
 from .interface import Host, Phase, ResourceKind
+from .removal import Removal, Swept
 
 
 class SecretFileRecord(ResourceRecord):
@@ -27,34 +27,24 @@ class SecretFileKind(ResourceKind[SecretFileRecord]):
     is_shown_by_ps = False
 
     def load(self, records: Mapping[str, SecretFileRecord], host: Host) -> Iterator[Resource]:
-        return (_SecretFiles(key, record) for key, record in records.items())
+        return (_SecretFiles(key, record, host) for key, record in records.items())
 
     def describe(self, record: SecretFileRecord) -> str:
         return f"secret files in {record['within']}"
 
 
-class _SecretFiles(Resource):
+class _SecretFiles(Removal):
     """The secret files of one step."""
 
-    last_resort = "removal"
+    def __init__(self, key: str, record: SecretFileRecord, host: Host) -> None:
+        super().__init__("secret-file", f"in {record['within']}", [key], host)
+        self._record = record
 
-    def __init__(self, key: str, record: SecretFileRecord) -> None:
-        super().__init__("secret-file", f"in {record['within']}", [key])
-        self._within = os.path.realpath(record["within"]) + os.sep
-        self._paths = record["paths"]
-        self.count = len(self._left())
-
-    def _left(self) -> list[str]:
-        def is_inside(path: str) -> bool:
-            return (os.path.realpath(os.path.dirname(path)) + os.sep).startswith(self._within)
-
-        return [path for path in self._paths if is_inside(path) and os.path.lexists(path)]
-
-    async def terminate(self, deadline: Deadline) -> None:
-        self.note("remove")
-        for path in self._left():
-            with contextlib.suppress(FileNotFoundError):
+    def _sweep(self, swept: Swept, progress: Progress) -> None:
+        progress(self._record["within"])
+        within = os.path.realpath(self._record["within"]) + os.sep
+        for path in self._record["paths"]:
+            parent = os.path.realpath(os.path.dirname(path)) + os.sep
+            if parent.startswith(within) and os.path.lexists(path):
                 os.unlink(path)
-
-    async def wait_gone(self, deadline: Deadline) -> bool:
-        return not self._left()
+                swept["removed"] += 1

@@ -9,6 +9,7 @@ from ..core.settings import Settings
 from ..core.states import Resource
 from ..core.steps import StepSpec
 from ..system import system
+from ..system.interface import Traces
 from .interface import Host, Phase, ResourceKind
 from .processes.tree import Processes
 
@@ -30,7 +31,7 @@ class WorkerKind(ResourceKind[WorkerRecord]):
     def load(self, records: Mapping[str, WorkerRecord], host: Host) -> Iterator[Resource]:
         for key, record in records.items():
             step = StepSpec.helper(Settings(), "worker").to_record(0, record["name"])
-            tree = system.orphaned_tree(host.reactor, [record["process"]])
+            tree = system.orphaned_tree(host.reactor, Traces([record["process"]]))
             yield Processes(host.reactor, tree, step, set(), is_last=False, keys=[key])
 
     def describe(self, record: WorkerRecord) -> str:

@@ -14,15 +14,21 @@ from . import patching
 
 MAIN_MODULES = {"cwltool": "cwltool.main", "toil": "toil.cwl.cwltoil"}
 
+# Each of the runners' modules, and the modules of ours that patch it.
 _PATCHES = {
-    "cwl_utils.sandboxjs": "node.engine",
-    "cwltool.job": "cwltool.tool_step",
-    "cwltool.process": "cwltool.hint",
-    "cwltool.command_line_tool": "cwltool.cache",
-    "cwltool.executors": "cwltool.executors",
-    "cwltool.workflow_job": "cwltool.fail_fast",
-    "cwltool.main": "cwltool.signals",
-    "toil.cwl.cwltoil": "toil.leader_hooks",
+    "cwl_utils.sandboxjs": ["node.engine"],
+    "cachecontrol.filewrapper": ["cwltool.scratch"],
+    "cwltool.utils": ["cwltool.scratch"],
+    "cwltool.context": ["cwltool.scratch"],
+    "cwltool.job": ["cwltool.tool_step", "cwltool.scratch"],
+    "cwltool.docker": ["cwltool.scratch"],
+    "cwltool.singularity": ["cwltool.scratch"],
+    "cwltool.process": ["cwltool.hint", "cwltool.final_outputs"],
+    "cwltool.command_line_tool": ["cwltool.cache"],
+    "cwltool.executors": ["cwltool.executors"],
+    "cwltool.workflow_job": ["cwltool.fail_fast"],
+    "cwltool.main": ["cwltool.signals"],
+    "toil.cwl.cwltoil": ["toil.leader_hooks", "toil.results"],
 }
 # They run probes, image pulls and dependency resolvers.
 _SPAWNERS = (
@@ -41,8 +47,10 @@ def install() -> None:
 
     Raises CleanupError, now or at a later import, if a runner has moved something that we patch.
     """
+    patching.refuse_compiled()
+    patches = [(target, patch) for target, ours in _PATCHES.items() for patch in ours]
     with _installing:
-        for target, patch in (*_PATCHES.items(), *((name, "spawning") for name in _SPAWNERS)):
+        for target, patch in (*patches, *((name, "spawning") for name in _SPAWNERS)):
             if (target, patch) not in _installed:
                 patching.when_imported(target, _patcher(patch))
                 _installed.add((target, patch))

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 
+from . import compiled
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -54,6 +56,7 @@ class _PatchingLoader:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
+        refuse_compiled()
         for patch in self._patches:
             patch(module)
 
@@ -69,6 +72,14 @@ def when_imported(name: str, patch: Patch) -> None:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.waiting[name].append(patch)
+
+
+def refuse_compiled() -> None:
+    """Raises CleanupError, which says what to do, if a runner is loaded in its compiled form."""
+    if message := compiled.why_unpatchable():
+        from ..core.errors import CleanupError
+
+        raise CleanupError(message)
 
 
 def require(owner: Any, name: str) -> Any:

@@ -45,16 +45,17 @@ class ByPsutil(Platform):
         try:
             found = psutil.Process(pid)
             with found.oneshot():
-                if found.status() == psutil.STATUS_ZOMBIE:
+                if (status := found.status()) == psutil.STATUS_ZOMBIE:
                     return None
                 try:
                     cpu, memory = sum(found.cpu_times()[:2]), found.memory_info().rss
                 except psutil.AccessDenied:  # denied is not gone
                     cpu, memory = 0.0, 0
                 start = round(_start(found) * 1000)
-                return Process(
-                    pid, start, found.ppid(), self._group(pid), _name(found), cpu, memory
-                )
+                group, name = self._group(pid), _name(found)
+                # macOS and Windows call every process running, so only CPU time tells there.
+                is_active = status == psutil.STATUS_DISK_SLEEP
+                return Process(pid, start, found.ppid(), group, name, cpu, memory, None, is_active)
         except _UNSEEN:
             return None
 

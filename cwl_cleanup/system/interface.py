@@ -39,6 +39,8 @@ class Process(NamedTuple):
     memory: int
     stopped_by: str | None = None
     """The signal, where the platform tells."""
+    is_active: bool = False
+    """It was running, or waiting for a CPU or a disk."""
 
     @property
     def identity(self) -> Identity:
@@ -69,6 +71,16 @@ class EventLoop(Protocol):
     ) -> Result: ...
 
 
+class Traces(NamedTuple):
+    """What the registry holds by which to find a step's processes without its keeper."""
+
+    known: Sequence[Sequence[int]]
+    group: int | None = None
+    mark: int | None = None
+    since: int = 0
+    """No process with an earlier start time is the step's."""
+
+
 class Inheritance:
     """What the warden's trees share, so that each orphan of a dead keeper is in only one."""
 
@@ -83,10 +95,12 @@ class Tree(ABC):
 
     track_every = math.inf
     """If finite, `members` must be called this often, or the tree loses sight of new ones."""
+    group: int | None = None
+    """The process group that `spawn` made."""
 
     @abstractmethod
-    def spawn(self, argv: Sequence[Any], **popen: Any) -> Child:
-        """Start a process in the tree, in a process group of its own."""
+    def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
+        """Start a process in the tree: in a new process group, or else in the caller's."""
 
     @abstractmethod
     def members(self, thorough: bool = False) -> list[Process]:
@@ -124,6 +138,10 @@ class Platform(ABC):
     cancel_signals: tuple[signal.Signals, ...]
     can_fork = False
     """Whether keepers are processes. If not, they are tasks in the warden."""
+    adopts_orphans = False
+    """Whether a keeper finds a step's processes without the help of their process group."""
+    warning: str | None = None
+    """What every run should be told about this host."""
 
     # Looking at processes.
 
@@ -182,22 +200,28 @@ class Platform(ABC):
         """End this process by the signal, from any thread. Returns if that cannot be done."""
 
     @abstractmethod
-    def start(self, argv: Sequence[Any], **popen: Any) -> Child:
-        """`Popen`, in a process group of its own."""
+    def start(self, argv: Sequence[Any], group: int | None = 0, **popen: Any) -> Child:
+        """`Popen`, in that process group. 0 is a new one that it leads, and None is ours."""
+
+    def new_mark(self) -> int | None:
+        """In the runner: a number that a step's descendants will all carry, where there is one."""
+        return None
+
+    def has_mark(self, process: Process, mark: int) -> bool:
+        """Whether it carries the mark, and is this user's."""
+        return False
 
     @abstractmethod
     def new_tree(self, reactor: EventLoop) -> Tree:
         """An empty tree, for the calling keeper's next step."""
 
     @abstractmethod
-    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
-        """What can still be found of a step whose keeper is dead, from the identities on record."""
+    def orphaned_tree(self, reactor: EventLoop, traces: Traces) -> Tree:
+        """What can still be found of a step whose keeper is dead."""
 
-    def inherited_tree(
-        self, reactor: EventLoop, known: Sequence[Sequence[int]], inheritance: Inheritance
-    ) -> Tree:
+    def inherited_tree(self, reactor: EventLoop, traces: Traces, inheritance: Inheritance) -> Tree:
         """The same for that keeper's warden, which may have inherited the step's processes."""
-        return self.orphaned_tree(reactor, known)
+        return self.orphaned_tree(reactor, traces)
 
     # Being a warden or a keeper.
 
@@ -295,6 +319,9 @@ class Platform(ABC):
     @abstractmethod
     def check_private(self, directory: str) -> str | None:
         """Why someone else could tamper with the directory, if they could."""
+
+    def keep_from_ageing(self, directory: str) -> None:  # noqa: B027
+        """For as long as this process lives, keep the system's cleaner of /tmp out of it."""
 
     @abstractmethod
     def lock(self, fd: int, wait: bool) -> bool:

@@ -6,10 +6,9 @@ They have no subreaper, so a step is its process group and what was seen below i
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 from .by_psutil import ByPsutil
-from .interface import EventLoop, Tree
+from .interface import EventLoop, Traces, Tree
 from .posix import Posix
 from .posix_trees import RememberedTree
 
@@ -27,7 +26,7 @@ class Portable(ByPsutil, Posix):
         return os.getpgid(pid)
 
     def new_tree(self, reactor: EventLoop) -> Tree:
-        return RememberedTree(self, reactor, ())
+        return RememberedTree(self, reactor, Traces(()))
 
-    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
-        return RememberedTree(self, reactor, known)
+    def orphaned_tree(self, reactor: EventLoop, traces: Traces) -> Tree:
+        return RememberedTree(self, reactor, traces)

@@ -27,9 +27,6 @@ HANDLED = (*_CANCELS, *_SURVIVED, *_NEEDED)
 # Popen resets these for every child, and a keeper cannot do without SIGCHLD.
 _NOT_HERITABLE = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD, signal.SIGKILL, signal.SIGSTOP}
 HERITABLE = sorted(map(int, signal.valid_signals() - _NOT_HERITABLE))
-_OWN_GROUP: dict[str, Any] = (
-    {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
-)
 
 
 def _wake_only(number: int, frame: object) -> None:
@@ -41,6 +38,7 @@ class Posix(Platform):
 
     cancel_signals = _CANCELS
     can_fork = True
+    hides_processes = False
 
     def send_signal(self, process: Process, name: str, group: bool = False) -> str:
         if (process.group if group else process.pid) <= 1:
@@ -70,11 +68,49 @@ class Posix(Platform):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         signal.raise_signal(number)
 
-    def start(self, argv: Sequence[Any], **popen: Any) -> Child:
-        return subprocess.Popen(argv, **_OWN_GROUP, **popen)
+    def start(self, argv: Sequence[Any], group: int | None = 0, **popen: Any) -> Child:
+        if group is not None and sys.version_info >= (3, 11):
+            popen["process_group"] = group
+        elif group is not None:
+            popen["preexec_fn"] = lambda: os.setpgid(0, group)
+        return subprocess.Popen(argv, **popen)
+
+    @contextlib.contextmanager
+    def new_group(self) -> Iterator[int]:
+        """A process group that a child can join meanwhile, and that then has no leader.
+
+        A tool must not lead its group, because `setsid` is refused to a leader.
+        """
+        reader, writer = os.pipe()
+        try:
+            if (pid := os.fork()) == 0:
+                os.close(writer)
+                os.read(reader, 1)
+                os._exit(0)
+        except OSError:
+            os.close(writer)
+            raise
+        finally:
+            os.close(reader)
+        try:
+            os.setpgid(pid, pid)
+            yield pid
+        finally:
+            os.close(writer)
+            os.waitpid(pid, 0)
+
+    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
+        """What this process starts meanwhile carries the mark."""
+        return contextlib.nullcontext()
+
+    def hidden_members(self, first: int, group: int | None, mark: int | None) -> list[Process]:
+        """The step's processes that `processes` omits. `first` is its command's pid."""
+        return []
 
     def python(self) -> list[str]:
-        return [sys.executable, "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
+        # A relocated Python cannot find its own library without PYTHONHOME, which -I would hide.
+        needs_home = os.environ.get("PYTHONHOME") and not sys.flags.ignore_environment
+        return [sys.executable, "-s" if needs_home else "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
@@ -206,6 +242,11 @@ class Posix(Platform):
         if status.st_mode & 0o022:
             return "can be written by other users"
         return None
+
+    def keep_from_ageing(self, directory: str) -> None:
+        # systemd-tmpfiles passes over a directory that is locked. We never close the descriptor.
+        with contextlib.suppress(OSError):
+            fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def lock(self, fd: int, wait: bool) -> bool:
         try:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from ..core.messages import ProcessScan
-from .interface import DENIED, SENT, Child, EventLoop, Inheritance, Platform, Process, Tree
+from .interface import DENIED, SENT, Child, EventLoop, Inheritance, Process, Traces, Tree
+from .posix import Posix
 from .process_table import ProcessTable
 
 _PIDS_CANNOT_WRAP_WITHIN = 5.0
@@ -19,15 +21,26 @@ _FORKS_IN_FLIGHT = 16
 class PosixTree(Tree):
     """Signals a step's processes. Its subclasses differ in how they list them."""
 
-    def __init__(self, system: Platform, reactor: EventLoop) -> None:
+    def __init__(self, system: Posix, reactor: EventLoop) -> None:
         self._system = system
         self._reactor = reactor
         self._groups: set[int] = set()
+        self._mark: int | None = None
+        self._first = 0
 
-    def spawn(self, argv: Sequence[Any], **popen: Any) -> Child:
-        child = self._reactor.start_child(argv, **popen)
-        self._groups.add(child.pid)
+    def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
+        new_group = self._system.new_group() if own_group else contextlib.nullcontext()
+        with new_group as self.group, self._system.wearing(mark):
+            child = self._reactor.start_child(argv, group=self.group, **popen)
+        self._groups.update([self.group] if self.group else [])
+        self._mark, self._first = mark, child.pid
         return child
+
+    def _look(self) -> list[Process]:
+        """Every process. A hidden one has no known parent, so it counts as our own child."""
+        hidden = self._system.hidden_members(self._first, self.group, self._mark)
+        ours = (p for p in hidden if p.pid not in self._reactor.helpers)
+        return self._system.processes() + [p._replace(parent=os.getpid()) for p in ours]
 
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
         self._send(targets, others, name)
@@ -68,8 +81,8 @@ class AdoptingTree(PosixTree):
         if self.is_empty():
             return []
         at, newest = time.monotonic(), self._system.newest_pid()
-        pids = None if thorough else self._candidates(at, newest)
-        table = self._system.processes() if pids is None else map(self._system.process, pids)
+        pids = None if thorough or self._system.hides_processes else self._candidates(at, newest)
+        table = self._look() if pids is None else map(self._system.process, pids)
         found = ProcessTable(filter(None, table)).below(os.getpid(), skip=self._reactor.helpers)
         self._scan = {"at": at, "newest": newest, "pids": [process.pid for process in found]}
         return found
@@ -92,33 +105,36 @@ class AdoptingTree(PosixTree):
 
 
 class RememberedTree(PosixTree):
-    """The processes once seen in the tree, their descendants, and the groups that they lead."""
+    """The processes that were seen in the tree or carry its mark, their descendants and groups."""
 
     track_every = 0.25
 
-    def __init__(
-        self, system: Platform, reactor: EventLoop, known: Sequence[Sequence[int]]
-    ) -> None:
+    def __init__(self, system: Posix, reactor: EventLoop, traces: Traces) -> None:
         super().__init__(system, reactor)
-        self._known = {(pid, start) for pid, start in known}
-        self._groups = {pid for pid, _ in self._known}
+        self._known = {(pid, start) for pid, start in traces.known if start}
+        self._groups = {pid for pid, _ in self._known} | ({traces.group} if traces.group else set())
+        self._mark, self._since = traces.mark, traces.since
+        self._first = traces.known[0][0] if traces.known else 0
         self._watched: set[int] = set()
 
-    def spawn(self, argv: Sequence[Any], **popen: Any) -> Child:
-        child = super().spawn(argv, **popen)
-        self._watched.add(child.pid)
+    def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
+        child = super().spawn(argv, mark, own_group, **popen)
+        self._watched |= self._groups
+        if process := self._system.process(child.pid):  # It may leave its group at once.
+            self._known.add(process.identity)
         return child
 
     def members(self, thorough: bool = False) -> list[Process]:
         self._reactor.reap()
         # A keeper is in its tool's group while it lends the terminal, and is no member for that.
-        return self.members_in(
-            ProcessTable(p for p in self._system.processes() if p.pid != os.getpid())
-        )
+        return self.members_in(ProcessTable(p for p in self._look() if p.pid != os.getpid()))
 
     def members_in(self, table: ProcessTable) -> list[Process]:
         """The members in this look at the process table, which are remembered for the next."""
         known = [process for identity in self._known if (process := table.find(identity))]
+        if mark := self._mark:
+            young = (p for p in table if p.start >= self._since or p.start < 0)
+            known += (process for process in young if self._system.has_mark(process, mark))
         found = table.families(known)
         # A group's id may pass to a stranger once the group is empty. So a group counts only while
         # it holds a proved member, or while we have watched it without a break since its birth.
@@ -144,12 +160,12 @@ class InheritedTree(RememberedTree):
 
     def __init__(
         self,
-        system: Platform,
+        system: Posix,
         reactor: EventLoop,
-        known: Sequence[Sequence[int]],
+        traces: Traces,
         inheritance: Inheritance,
     ) -> None:
-        super().__init__(system, reactor, known)
+        super().__init__(system, reactor, traces)
         self._inheritance = inheritance
         inheritance.trees.append(self)
 

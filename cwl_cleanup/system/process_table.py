@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from .interface import Process
 
@@ -17,6 +17,9 @@ class ProcessTable:
         for process in processes:
             self._by_pid[process.pid] = process
             self._children[process.parent].append(process)
+
+    def __iter__(self) -> Iterator[Process]:
+        return iter(self._by_pid.values())
 
     def find(self, identity: Sequence[int]) -> Process | None:
         """The process, unless it was gone or its pid had passed to another."""

@@ -92,7 +92,7 @@ class Reactor(Loop):
             del self._children[pid]
 
     def start_child(self, argv: Sequence[Any], **popen: Any) -> Child:
-        """`Popen`, in a process group of its own. Its `returncode` is set when it exits."""
+        """`Platform.start`. Its `returncode` is set when it exits."""
         child = system.start(argv, **popen)
         self._children[child.pid] = child
         system.watch_child(child, self.wake)

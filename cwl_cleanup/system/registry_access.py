@@ -25,13 +25,14 @@ def open_registry(on_error: OnError, root: str | None = None, create: bool = Fal
     Whoever can write an entry can have us kill processes and run commands.
     """
     registry = Registry(root or registry_root(), on_error)
-    for directory in (registry.root, registry.live, registry.history):
+    for directory in (registry.root, registry.live, registry.history, registry.kept):
+        is_needed = create and directory != registry.kept
         try:
-            if create and not os.path.lexists(directory):
+            if is_needed and not os.path.lexists(directory):
                 os.makedirs(directory, 0o700, exist_ok=True)
             problem = system.check_private(directory)
         except OSError as error:
-            if isinstance(error, FileNotFoundError) and not create:
+            if isinstance(error, FileNotFoundError) and not is_needed:
                 continue
             problem = f"cannot be used ({error.strerror})"
         if problem:

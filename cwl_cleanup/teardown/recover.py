@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from ..core import verdict
 from ..core.cause import RUNNER_DIED, Cause
@@ -15,16 +15,16 @@ from ..core.loop import Deadline
 from ..core.records import (
     FindingsRecord,
     KeeperEntry,
-    Outcome,
     ReportRecord,
     RunRecord,
     StepRecord,
     StoredIdentity,
 )
 from ..core.registry import Registry, RunFolder
+from ..core.states import Grace
 from ..core.steps import grace_of
 from ..system import system
-from ..system.interface import Identity
+from ..system.interface import Process, Traces
 from ..system.locks import BackgroundLock
 from ..system.reactor import Reactor
 from ..system.registry_access import run_state
@@ -58,6 +58,14 @@ def neglected(registry: Registry) -> list[tuple[RunRecord, RunFolder]]:
     return [
         (r, f) for r, f in orphans(registry) if (r["settled"] or 0) < long_ago and is_unlocked(f)
     ]
+
+
+def traces(
+    step: StepRecord, samples: Mapping[int, list[StoredIdentity]], warden: StoredIdentity
+) -> Traces:
+    """All that is on record of a step's processes. None of them is older than its `warden`."""
+    known = [*step["processes"], *samples.get(step["id"], [])]
+    return Traces(known, step.get("group"), step.get("mark"), since=warden[1])
 
 
 async def recover(
@@ -114,8 +122,8 @@ async def _recover_locked(
             folder.write(name, entry)
 
         if step and (before is None or verdict.unproved(before["resources"]) or run["settled"]):
-            known = [*step["processes"], *samples.get(step["id"], [])]
-            save(await _end_step(reactor, step, known, before, save, grace))
+            found = traces(step, samples, run["warden"])
+            save(await _end_step(reactor, step, found, before, save, grace))
         if entry["findings"]:
             teardown.findings.add(entry["findings"])
 
@@ -127,26 +135,50 @@ async def _recover_locked(
 async def _end_step(
     reactor: Reactor,
     step: StepRecord,
-    known: Sequence[StoredIdentity],
+    found: Traces,
     before: FindingsRecord | None,
     save: Save,
     grace: float | None,
 ) -> FindingsRecord:
-    teardown = StepTeardown(reactor, system.orphaned_tree(reactor, known), step, None, save)
+    tree, mark = system.orphaned_tree(reactor, found), found.mark
+    is_marked = mark and all(system.has_mark(process, mark) for process in tree.members())
+    teardown = StepTeardown(reactor, tree, step, None, save)
     teardown.client_exited_cleanly = before is not None
     unfinished = before is None or bool(before["kept"])
-    findings = await teardown.run(reactor.after(grace_of(step, grace)), unfinished)
-    findings["resources"] += _unproved_group_members(step, teardown.left_alone)
+    findings = await teardown.run(Grace(reactor.clock, grace_of(step, grace)), unfinished)
+    young = [p for p in system.processes() if p.start >= found.since]
+    others = [p for p in young if p.identity not in teardown.left_alone and p.pid != os.getpid()]
+    suspects = dict.fromkeys(
+        _in_group(step, others) + ([] if is_marked else _in_directory(step, others))
+    )
+    if suspects:
+        names = ", ".join(f"{process.name} (pid {process.pid})" for process in suspects)
+        why = "in the step's process group or directory, but never seen, so not proved ours"
+        host = system.host_identity()["host"]
+        findings["resources"].append(
+            verdict.unconfirmed_outcome("process", names, host, why, step["name"])
+        )
     return findings
 
 
-def _unproved_group_members(step: StepRecord, left_alone: set[Identity]) -> list[Outcome]:
+def _in_group(step: StepRecord, processes: list[Process]) -> list[Process]:
     """The step's group may have emptied, and its id passed to a stranger, so we only name them."""
-    if not step["processes"] or system.process(step["processes"][0][0]):
+    # In the first release, a step's command led its group.
+    group = step.get("group", step["processes"][0][0] if step["processes"] else None)
+    if group is None or system.process(group):
         return []
-    group, born = step["processes"][0]
-    members = (p for p in system.processes() if p.group == group and p.start >= born)
-    names = ", ".join(f"{p.name} (pid {p.pid})" for p in members if p.identity not in left_alone)
-    why = "in the step's old process group, but never seen, so not proved ours"
-    host = system.host_identity()["host"]
-    return [verdict.unconfirmed_outcome("process", names, host, why, step["name"])] if names else []
+    return [process for process in processes if process.group == group]
+
+
+def _in_directory(step: StepRecord, processes: list[Process]) -> list[Process]:
+    """Where a step has no mark, or has dropped it, this is the only trace of one that detached."""
+    if not step["directory"]:
+        return []
+    inside = os.path.realpath(step["directory"]) + os.sep
+    places = ((process, system.surroundings(process)) for process in processes)
+    return [
+        process
+        for process, place in places
+        if place
+        and any((p + os.sep).startswith(inside) for p in (place[1], place[0].get("HOME", "")))
+    ]

@@ -31,7 +31,7 @@ class RunResources:
     def __init__(self, folder: RunFolder, host: Host) -> None:
         self._records: dict[str, ResourceRecord] = {}
         self._folder = folder
-        self._host = host
+        self._host = host._replace(is_work_gone=lambda: not self._may_have_work())
         self._tried: set[str] = set()
         self._stale: set[str] = set()
         """The keys that were released, but whose files could not be removed."""
@@ -81,6 +81,7 @@ class RunResources:
         """After `end_work`: name the records that no kind can take, and run the later phases."""
         await self._end_each([k for k, r in self._records.items() if not _kind_if_known(r)])
         await self._end_each(self._keys(Phase.SECRETS))
+        await self._end_each(self._keys(Phase.OUTPUTS))
         if not self._may_have_work():
             await self._end_each(self._keys(Phase.STORAGE))
 

@@ -14,9 +14,10 @@ from ..core.registry import Registry, RunFolder, write_atomically
 from ..core.report import Findings
 from ..core.steps import allowance
 from ..core.text import listed
-from ..resources.directories import holds_anything
 from ..resources.interface import Host
+from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
+from . import kept
 from .registered import RunResources
 
 # A Toil worker ends its own steps within their grace period, and then has to unwind.
@@ -38,6 +39,7 @@ class RunTeardown:
         self.findings = Findings()
         self.acknowledgements: Sequence[Acknowledgement] = ()
         self.resources = RunResources(folder, Host(reactor, self.findings, self._draft))
+        self._reactor = reactor
         self._registry = registry
         self._run = run
         self._folder = folder
@@ -73,9 +75,9 @@ class RunTeardown:
         if unknown := self._folder.not_understood():
             self.add_doubt(f"{listed(unknown)} in {self._folder.path} could not be read")
         await self.resources.end_rest()
-        self.findings.kept[:] = filter(holds_anything, dict.fromkeys(self.findings.kept))
+        await kept.measure(self._reactor, self.findings)
         await self.resources.end_last()
-        data = self._write_report(warn)
+        data = await self._write_report(warn)
 
         # While directories wait for a later `reap`, so must the lists of those to keep.
         may_retry = _may_retry(self.findings.resources)
@@ -89,17 +91,31 @@ class RunTeardown:
         return data
 
     def _draft(self) -> ReportRecord:
-        assert self._run["cause"]
-        return report.assemble(self._run, self._run["cause"], self.findings, self.acknowledgements)
+        run, cause = self._run, self._run["cause"]
+        assert cause
+        was_cut_short = cause["kind"] not in ("finished", "exception")
+        resume = (
+            run.get("resume")
+            if was_cut_short and (self.findings.kept or run["job_store"])
+            else None
+        )
+        return report.assemble(run, cause, self.findings, self.acknowledgements, resume)
 
-    def _write_report(self, warn: Callable[[str], None]) -> ReportRecord:
+    async def _write_report(self, warn: Callable[[str], None]) -> ReportRecord:
         data, path = self._draft(), self._run["report"]
         if path:
-            try:
+
+            def write(progress: Progress) -> None:
+                progress(path)
                 write_atomically(path, json.dumps(data, indent=2).encode() + b"\n")
+
+            try:
+                await run_isolated(self._reactor, write)
             except OSError as error:
-                warn(f"could not write the report to {path}: {error.strerror}")
-        is_uneventful = data["cause"]["kind"] == "finished" and not data["resources"]
+                warn(f"could not write the report to {path}: {error}")
+        is_uneventful = data["cause"]["kind"] == "finished" and not (
+            data["resources"] or data["kept"]
+        )
         if self._registry and not (self._run["leader"] and is_uneventful):
             self._registry.archive(data)
         return data

@@ -222,6 +222,7 @@ class KeeperPool:
             case "started":
                 if member.start and message["process"]:
                     member.start["step"]["processes"] = [list(message["process"])]
+                    member.start["step"]["group"] = message["group"]
                 self._forward(message)
             case "ended" | "refused":
                 self._on_step_over(member, message)

@@ -13,6 +13,7 @@ from ..keeper.keeper import tool_environment
 from ..system import system
 from ..system.interface import Identity, Inheritance
 from ..system.reactor import Reactor
+from ..teardown.recover import traces
 from ..teardown.step import StepTeardown, must_be_stored
 
 _EXITS_WITHIN = 5.0
@@ -40,8 +41,11 @@ class Rescue:
         entry = folder.read(self._entry, KeeperEntry)
         stored = entry["step"] if entry else None
         self._step = stored if stored and stored["id"] == start["id"] else start["step"]
-        known = [*self._step["processes"], *folder.samples().get(start["id"], [])]
-        self._tree = system.inherited_tree(reactor, known, inheritance)
+        warden = system.process(os.getpid())
+        assert warden
+        self._warden = warden.identity
+        found = traces(self._step, folder.samples(), self._warden)
+        self._tree = system.inherited_tree(reactor, found, inheritance)
 
     def shorten(self, seconds: float) -> None:
         """End the grace period no later than that, unless the step's is fixed."""
@@ -65,12 +69,12 @@ class Rescue:
             "id": self._step["id"],
             "status": None,
             "stopped": "its keeper died",
+            "doubt": None,
             "findings": findings,
             "left": [],
             "retired": True,
         }
 
     def _save(self, findings: FindingsRecord | None) -> None:
-        if myself := system.process(os.getpid()):
-            entry = KeeperEntry(keeper=myself.identity, step=self._step, findings=findings)
-            self._folder.write(self._entry, entry)
+        entry = KeeperEntry(keeper=self._warden, step=self._step, findings=findings)
+        self._folder.write(self._entry, entry)

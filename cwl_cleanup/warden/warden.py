@@ -141,6 +141,7 @@ class Warden:
             path = os.path.join(registry.live, self._run["id"])
             os.mkdir(path, 0o700)
             self._folder.path = path
+            system.keep_from_ageing(path)
             self._lock = self._folder.open_lock()
             system.lock(self._lock, wait=True)  # Nobody else can know of the folder yet.
         except (CleanupError, OSError) as error:
@@ -179,6 +180,7 @@ class Warden:
                 self._reactor.start(self._end_resources(message))
             case "describe":
                 self._run["name"], self._run["job_store"] = message["name"], message["job_store"]
+                self._run["resume"] = message["resume"]
                 self._folder.write("run", self._run)
             case "cancel":
                 self._runner_knows = True

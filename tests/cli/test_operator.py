@@ -263,7 +263,7 @@ def test_an_unreadable_sample_is_no_all_clear_and_reap_finishes_once_it_is_mende
     whole = (folder / "seen.json").read_text()
     (folder / "seen.json").write_text(whole[:-5])
     assert "could not be read" in command(trial, "reap", status=3).stdout
-    assert len(run.processes()) == 1
+    assert folder.exists()
     (folder / "seen.json").write_text(whole)
     command(trial, "reap")
     assert not run.processes()

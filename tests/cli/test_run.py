@@ -131,7 +131,7 @@ def test_report_writes_the_same_json_as_the_history(trial):
     assert reports(trial)[0]["cause"]["kind"] == "runner-died"
 
 
-@pytest.mark.parametrize("name", ["run", "ps", "cancel", "reap", "report", "doctor"])
+@pytest.mark.parametrize("name", ["run", "ps", "cancel", "reap", "report", "prune", "doctor"])
 def test_help_has_examples(trial, name):
     assert f"examples:\n  cwl-cleanup {name}" in command(trial, name, "--help").stdout
 

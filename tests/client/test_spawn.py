@@ -12,7 +12,8 @@ from support import RUN, ended, python, wait_after_exit
 from cwl_cleanup import Scope
 
 DESCRIBE = (
-    "umask; cat /proc/self/limits; grep -E '^(Sig(Ign|Blk)|Cpus_allowed:)' /proc/self/status; "
+    "umask; grep -v locks /proc/self/limits; "
+    "grep -E '^(Sig(Ign|Blk)|Cpus_allowed:)' /proc/self/status; "
     "nice; pwd; ls /proc/self/fd; ps -o sid= -p $$"
 )
 
@@ -85,6 +86,12 @@ def test_the_pid_and_the_signal_status_are_real():
         process = scope.spawn(["sh", "-c", "echo $$; kill -PIPE $$"], stdout=subprocess.PIPE)
         assert int(process.communicate()[0]) == process.pid
         assert process.returncode == -signal.SIGPIPE
+
+
+def test_a_tool_may_start_a_session():
+    with Scope() as scope:
+        assert scope.spawn(["setsid", "sh", "-c", "exit 7"]).wait() == 7
+        assert scope.spawn([sys.executable, "-c", "import os; os.setsid()"]).wait() == 0
 
 
 def test_stdin_is_closed():

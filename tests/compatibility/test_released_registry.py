@@ -251,9 +251,10 @@ def test_a_new_run_writes_the_released_fields_labels_and_checksum(trial, env):
 
     for name in ("run.json", "seen.json"):
         assert not differences(released["entry"][name], entry[name], name, values=False)
-    for kind in ("directory", "secret-file"):
-        old, new = resources(released["entry"], kind), resources(entry, kind)
-        assert new and not differences(old, new, kind, values=False)
+    old, new = resources(released["entry"], "secret-file"), resources(entry, "secret-file")
+    assert new and not differences(old, new, values=False)
+    # The release would read such a record as an order to remove everything under its prefix.
+    assert not resources(entry, "directory")
     (old,), (new,) = steps(released["entry"]), steps(entry)
     assert not differences(old, new, values=False)
     hinted = {field: old[field] for field in ("grace", "signal", "linger", "teardown")}
@@ -264,5 +265,6 @@ def test_a_new_run_writes_the_released_fields_labels_and_checksum(trial, env):
     labels, about = released["container"]["Config"]["Labels"], entry["run.json"]
     owner = [*labels["cwl-cleanup.owner"].split("/")[:4], *map(str, about["owner"])]
     labels["cwl-cleanup.owner"] = "/".join(owner)
-    labels |= {"cwl-cleanup.run": about["id"], "cwl-cleanup.id": f"{about['id']}-{new['id']}"}
+    labels |= {"cwl-cleanup.run": about["id"], "cwl-cleanup.id": new["container"]["label"]}
+    assert new["container"]["label"].removeprefix(f"{about['id']}-").isdecimal()
     assert not differences(labels, container["Config"]["Labels"])

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cwl_cleanup.core import registry, validation
+from cwl_cleanup.core.cause import FINISHED
 from cwl_cleanup.core.records import CancelRequest, KeeperEntry
 from cwl_cleanup.core.registry import Registry, RunFolder
+from cwl_cleanup.core.report import Findings, assemble
 from cwl_cleanup.core.settings import Settings
 from cwl_cleanup.core.steps import StepSpec
 from cwl_cleanup.core.validation import Malformed
@@ -77,8 +79,11 @@ def test_an_entry_rewritten_in_place_reads_back_whole(tmp_path_factory, sizes):
 def test_history_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "HISTORY_LENGTH", 3)
     (tmp_path / "history").mkdir()
-    for ended in range(8, 13):
-        Registry(str(tmp_path), pytest.fail).archive({"run": {"id": f"r{ended}", "ended": ended}})
+    for number in range(8, 13):
+        run = {"id": f"r{number}", "name": "", "host": "", "started": 0}
+        data = assemble({**run, "job_store": None, "leader": None}, FINISHED.at(0), Findings())
+        data["run"]["ended"] = number
+        Registry(str(tmp_path), pytest.fail).archive(data)
     assert sorted(path.stem[-3:] for path in tmp_path.glob("history/*")) == ["r10", "r11", "r12"]
 
 

@@ -1,60 +1,10 @@
 """Job control, under an interactive shell in a real pty."""
 
-import os
-import re
-import select
 import sys
 import termios
 
 import pytest
-from support import tool
-
-ATTACH = (
-    "import os, sys; tty = os.open(sys.argv[1], os.O_RDWR); "
-    "[os.dup2(tty, n) for n in range(3)]; os.execvp(sys.argv[2], sys.argv[2:])"
-)
-
-
-class Terminal:
-    def __init__(self, trial):
-        self.master, self.slave = os.openpty()
-        bash = ["bash", "--norc", "--noediting", "-i"]
-        # The run leads a session, so the first terminal that it opens becomes its own.
-        self.run = trial.start(
-            [sys.executable, "-c", ATTACH, os.ttyname(self.slave), *bash], {"PS1": "@ "}
-        )
-        self.unread = ""
-        self.expect("@ ")
-
-    def type(self, text):
-        os.write(self.master, text.encode())
-
-    def expect(self, pattern):
-        while not (found := re.search(pattern, self.unread, re.M)):
-            assert select.select([self.master], [], [], 120)[0], (
-                f"no {pattern!r} in {self.unread!r}"
-            )
-            self.unread += os.read(self.master, 4096).decode(errors="replace").replace("\r", "")
-        seen, self.unread = self.unread[: found.end()], self.unread[found.end() :]
-        return seen
-
-    def status(self):
-        self.expect("@ ")
-        self.type("echo status=$?\n")
-        status = int(self.expect(r"status=\d+\n").rpartition("=")[2])
-        assert [process.name for process in self.run.processes()] == ["bash"]
-        return status
-
-    def tool_states(self):
-        return {p.state for p in self.run.processes() if p.name in ("sh", "sleep") and not p.zombie}
-
-
-@pytest.fixture
-def terminal(trial):
-    terminal = Terminal(trial)
-    yield terminal
-    os.close(terminal.master)
-    os.close(terminal.slave)
+from support import reports, tool
 
 
 def test_ctrl_z_stops_the_tool_and_fg_resumes_it(trial, terminal):
@@ -154,3 +104,52 @@ def test_on_the_portable_back_end_a_keeper_that_lends_is_no_part_of_its_step(tri
     terminal.type("one\n")
     terminal.expect("got one")
     assert terminal.status() == 0
+
+
+USES_TERMINAL = """
+import signal, sys, termios
+handler = signal.SIG_IGN if sys.argv[1] == "ignores" else lambda *_: sys.exit(9)
+for number in (signal.SIGTTIN, signal.SIGTTOU):
+    signal.signal(number, handler)
+with open("/dev/tty", "rb+", buffering=0) as tty:
+    termios.tcsetattr(tty, termios.TCSANOW, termios.tcgetattr(tty))
+    tty.write(b"word? ")
+    tty.write(b"heard " + tty.readline())
+"""
+
+
+@pytest.mark.parametrize("how", ["ignores", "catches"])
+def test_a_tool_that_never_stops_for_the_terminal_can_use_it(trial, terminal, how):
+    document = tool(trial, f"exec {sys.executable} {trial.write('t.py', USES_TERMINAL)} {how}")
+    terminal.type(f"cwl-cleanup run cwltool --quiet {document}\n")
+    terminal.expect(r"word\? ")
+    terminal.type("hello\n")
+    terminal.expect("heard hello")
+    assert terminal.status() == 0
+
+
+SPAWNS = """
+import subprocess, sys, cwl_cleanup
+cwl_cleanup.enable()
+with cwl_cleanup.Scope() as scope:
+    sys.exit(scope.spawn(sys.argv[1:], stdin=None).wait())
+"""
+
+
+def test_a_process_with_a_group_of_its_own_is_lent_the_terminal_when_it_stops(trial, terminal):
+    prompt = """timeout --foreground 1000 sh -c 'echo wo""rd?; read a; echo "got $a"; read b'"""
+    terminal.type(f"{sys.executable} {trial.write('spawns.py', SPAWNS)} {prompt}\n")
+    terminal.expect(r"word\?")
+    terminal.type("one\n")
+    terminal.expect("got one")
+    terminal.type("\x03")
+    terminal.expect("Cancelled: received SIGINT")
+    assert terminal.status() == 1
+
+
+def test_killing_the_whole_job_at_a_terminal_leaves_nothing(trial, terminal):
+    terminal.type("cwl-cleanup run sh -c '(setsid sleep 1000 &); touch m.ready.1; sleep 1000' &\n")
+    terminal.run.wait_ready()
+    terminal.type("kill -KILL %1\n")
+    terminal.run.wait_until(lambda: len(terminal.run.processes()) == 1, "an empty tree")
+    assert reports(trial)[0]["unconfirmed"] == []

@@ -15,7 +15,7 @@ import pytest
 from support import ended, python
 
 from cwl_cleanup.core.validation import Malformed, validate
-from cwl_cleanup.resources import batch_jobs, directories
+from cwl_cleanup.resources import batch_jobs, directories, scratch
 from cwl_cleanup.resources.kinds import KINDS, kind_of
 from cwl_cleanup.resources.schedulers import SCHEDULERS
 from cwl_cleanup.system import system
@@ -120,7 +120,15 @@ def secret_file(trial, number):
 
 def directory(trial, number):
     path = trial.mkdir(f"tag{number}-abc")
-    return Example(directories.scratch(str(path).removesuffix("abc")), path.exists)
+    return Example(directories.new_record(str(path).removesuffix("abc")), path.exists)
+
+
+def scratch_directory(trial, number):
+    series = {"prefix": f"{trial.tmp}/", "seed": str(number), "count": 4}
+    series |= {"holds": "temporary", "removes": "all"}
+    (path := Path(scratch.path_in(series, 3))).mkdir()
+    record = dict.fromkeys(["journal", "cache", "job_outputs", "move_kept_to"])
+    return Example({**record, "kind": "scratch", "series": [series]}, path.exists)
 
 
 def epilogue(trial, number):
@@ -132,6 +140,7 @@ EXAMPLES = {
     "batch-job": batch_job,
     "worker": worker,
     "secret-file": secret_file,
+    "scratch": scratch_directory,
     "directory": directory,
     "epilogue": epilogue,
 }
@@ -218,11 +227,11 @@ def test_a_record_that_no_kind_can_take_stops_nothing_else(trial, make, kind, is
 
 
 def test_storage_waits_for_work_that_is_not_proved_gone(trial):
-    scratch, secret = directory(trial, 1), secret_file(trial, 1)
+    storage, secret = directory(trial, 1), secret_file(trial, 1)
     job = batch_jobs.new_record("no-such-scheduler", "7")
-    outcomes, registered = end(trial, {"a": job, "b": scratch.record, "c": secret.record})
+    outcomes, registered = end(trial, {"a": job, "b": storage.record, "c": secret.record})
     assert "cannot ask the scheduler no-such-scheduler" in outcomes[0]["detail"]
-    assert (registered, scratch.exists(), secret.exists()) == (["a", "b"], True, False)
+    assert (registered, storage.exists(), secret.exists()) == (["a", "b"], True, False)
 
 
 @pytest.fixture(params=SCHEDULERS)

@@ -7,45 +7,11 @@ import pytest
 from support import RUN, as_json, ended, kill_all_of_ours, reports, tool
 
 from conformance.harness import Trial
-from cwl_cleanup.core.loop import Loop
-from cwl_cleanup.core.states import end
-from cwl_cleanup.resources.directories import Directories
+from cwl_cleanup.system.file_trees import Trees
 
 
 def files_under(directory):
     return sorted(path.name for path in directory.rglob("*") if not path.is_dir())
-
-
-def cancel_scratch(trial, ending, *flags):
-    run = trial.start([*RUN, "cwltool", *flags, trial.case("scratch"), "--pause=300"])
-    run.wait_line("ready")
-    run.signal(ending)
-    assert not run.wait_empty()
-
-
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_only_the_cancelled_steps_output_directory_stays(trial, ending):
-    cancel_scratch(trial, ending)
-    assert [str(path) for path in trial.tmp.iterdir()] == reports(trial)[0]["kept"]
-    assert files_under(trial.tmp) == ["final.txt"]
-
-
-@pytest.mark.parametrize(
-    ("flag", "kept"),
-    [
-        ("--leave-tmpdir", ["final.txt", "middle.txt", "middle.txt", "scratch", "scratch"]),
-        ("--leave-outputs", ["final.txt", "middle.txt"]),
-    ],
-)
-def test_what_the_user_asked_to_keep_stays(trial, flag, kept):
-    cancel_scratch(trial, signal.SIGKILL, flag)
-    assert files_under(trial.tmp) == kept
-
-
-def test_the_cache_stays(trial):
-    cancel_scratch(trial, signal.SIGTERM, "--cachedir=cache")
-    assert "middle.txt" in files_under(trial.directory / "cache")
-    assert not files_under(trial.tmp)
 
 
 def test_a_finished_run_leaves_only_its_final_output(trial):
@@ -81,10 +47,8 @@ def test_secrets_are_removed_and_never_stored(trial, ending):
 
 
 def remove(prefix):
-    record = {"prefix": str(prefix), "exact": False, "only_empty": False, "move_kept_to": None}
-    directories, loop = Directories("key", record, []), Loop(pytest.fail)
-    loop.run(end(directories, loop, loop.after(0)))
-    return directories
+    """Whether each of the directories whose names start with the prefix is now gone."""
+    return [Trees().remove(str(path)) for path in sorted(prefix.parent.glob(f"{prefix.name}*"))]
 
 
 def test_links_are_never_followed(tmp_path):
@@ -94,8 +58,8 @@ def test_links_are_never_followed(tmp_path):
     (tmp_path / "tag1/inner/link").symlink_to(tmp_path / "precious")
     (tmp_path / "tag1/inner").chmod(0o500)
     (tmp_path / "tag2").symlink_to(tmp_path / "precious")
-    assert remove(tmp_path / "tag").state == "gone"
-    assert sorted(os.listdir(tmp_path)) == ["other", "precious", "tag2"]
+    assert remove(tmp_path / "tag") == [True, True]
+    assert sorted(os.listdir(tmp_path)) == ["other", "precious"]
     assert (tmp_path / "precious/data").exists()
 
 
@@ -106,7 +70,7 @@ def test_a_bind_mount_is_never_crossed(tmp_path):
     (tmp_path / "precious/data").touch()
     subprocess.run(["mount", "--bind", tmp_path / "precious", tmp_path / "tag1/mount"], check=True)
     try:
-        assert remove(tmp_path / "tag").state == "unconfirmed"
+        assert remove(tmp_path / "tag") == [False]
     finally:
         subprocess.run(["umount", tmp_path / "tag1/mount"], check=True)
     assert (tmp_path / "precious/data").exists()

@@ -44,6 +44,8 @@ _HELPERS = (
     *("squashfuse*", "fuse-overlayfs", "fuse2fs", "gocryptfs"),
     *("proot", "proot-*", "*/udocker *run *", "/bin/sh -c *proot* -r *"),
     *("slirp4netns", "pasta", "rootlessport*"),
+    # When its last client has gone, it removes the shared memory that they left.
+    "* -c from *.resource_tracker import main;*",
 )
 
 Roles = defaultdict[Treatment, list[Process]]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
-from ...core.loop import Deadline
+from ...core.loop import Deadline, Loop
 from ...core.records import StepRecord
-from ...core.states import Resource
+from ...core.states import Grace, Resource
 from ...core.text import listed
 from ...system import system
 from ...system.interface import Identity, Process, Tree
@@ -15,6 +16,7 @@ from . import roles
 from .roles import ENGINE, HELPER, NESTED, PLAIN, RANK, SPARED, Roles
 
 _HELPERS_FOLLOW_WITHIN = 1.0
+_KILL_TAKES_UP_TO = 3.0
 _NESTED_RUN_ENDS_WITHIN = 18.0
 
 
@@ -42,6 +44,7 @@ class Processes(Resource):
         self._seen: dict[Identity, str] = {}
         self._put_off: set[Identity] = set()
         self._notified = self._killing = False
+        self._killed_at = -math.inf
         self._helpers_due: Deadline | None = None
         self._nested_due: Deadline | None = None
 
@@ -69,6 +72,10 @@ class Processes(Resource):
             for process in self.roles[role]:
                 system.send_signal(process, "SIGCONT")
 
+    def is_due_a_signal(self, loop: Loop, grace: Deadline) -> bool:
+        # On a starved node, finding the processes can take longer than the whole grace period.
+        return not grace.is_waived if isinstance(grace, Grace) else not loop.passed(grace)
+
     async def notify(self, grace: Deadline) -> bool:
         if self._step["signal"] is None:  # it is to be left to finish
             return True
@@ -77,6 +84,8 @@ class Processes(Resource):
         self._put_off = {process.identity for process in found[RANK] + found[HELPER]}
         if found[PLAIN]:
             await self._notify(found[PLAIN])
+        if isinstance(grace, Grace):
+            grace.restart()
         return True
 
     async def _notify(self, targets: list[Process]) -> None:
@@ -104,9 +113,12 @@ class Processes(Resource):
                 system.send_signal(warden, "SIGALRM")
 
     async def wait_gone(self, deadline: Deadline) -> bool:
+        def until() -> float:
+            return max(deadline(), self._killed_at + _KILL_TAKES_UP_TO)
+
         thorough = False
         while True:
-            exits = self._reactor.exits
+            exits, looked_at = self._reactor.exits, self._reactor.clock()
             self.scan(thorough)
             if not self.living:
                 if self._nothing_is_hidden(thorough, exits):
@@ -115,12 +127,14 @@ class Processes(Resource):
                     thorough = True
                     continue
             awaited, look_again = await self._escalate()
-            if self._reactor.passed(deadline):
+            # A slow scan proves nothing about what has happened since it began. So we give up only
+            # on a scan that began after the deadline, and after the first KILL has had its time.
+            if looked_at >= until():
                 self._explain()
                 return False
             if not awaited:
-                await self._reactor.pause(0.05, deadline)
-            patience = self._reactor.after(self._tree.track_every, deadline)
+                await self._reactor.pause(0.05, until)
+            patience = self._reactor.after(self._tree.track_every, until)
             for process in awaited:
                 await self._reactor.wait_exit(process, lambda: min(patience(), look_again()))  # noqa: B023
             thorough = self._killing and not awaited
@@ -169,6 +183,8 @@ class Processes(Resource):
         return None
 
     def _kill(self, targets: list[Process]) -> None:
+        if self._killed_at == -math.inf:
+            self._killed_at = self._reactor.clock()
         if denied := self._tree.kill(targets, self._all_but(targets)):
             self.detail = f"not allowed to signal {listed(_named(denied))}"
 

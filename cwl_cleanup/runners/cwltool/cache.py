@@ -6,11 +6,15 @@ Nor may an old status file vouch for a step that was cancelled.
 from __future__ import annotations
 
 import fcntl
+import os
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import IO, Any
 
+from ...core.text import printable
+from ...system import system
+from ...system.file_trees import Trees
 from ...system.locks import BackgroundLock
 from .. import patching
 from .execution import Execution
@@ -47,6 +51,8 @@ def _lock_to_read(original: Callable[[IO[str]], None], status: IO[str]) -> None:
     execution = Execution.current()
     if execution is None:
         original(status)
+    elif status.name in execution.uncached:
+        _detach(status, b"success")  # A twin of that step must not remove what is in use.
     else:
         _lock(execution, status, fcntl.LOCK_SH)
 
@@ -60,6 +66,39 @@ def _lock_to_write(original: Callable[[IO[str]], None], status: IO[str]) -> None
     execution.cache_locks[status.name] = status
     # If only the directory had been removed, "success" would vouch for whatever a cancel leaves.
     status.truncate(0)
+    _empty_entry(execution, os.path.realpath(status.name).removesuffix(".status"))
+
+
+def _empty_entry(execution: Execution, directory: str) -> None:
+    """cwltool's own removal fails on a read-only directory, and then so would the whole run."""
+    if os.path.lexists(directory) and not Trees().remove(directory):
+        # A container may have left files that are root's.
+        aside = f"{directory}.unremovable-{os.urandom(4).hex()}"
+        os.rename(directory, aside)
+        execution.run.warn(printable(f"could not remove an old cache entry; it is now {aside}"))
+
+
+def withhold(execution: Execution, directory: str) -> bool:
+    """Keep the step that ran there out of the cache. Returns False if it is in no cache.
+
+    Call this before its output callback, which would write "success" and release its lock.
+    """
+    wanted = os.path.realpath(directory) + ".status"
+    for name, status in list(execution.cache_locks.items()):
+        if not status.closed and os.path.realpath(name) == wanted:
+            # Later steps read its outputs, so another run must not replace them until we are done.
+            execution.uncached[name] = open(os.dup(status.fileno()), "rb")  # noqa: SIM115
+            _detach(status, b"")
+            return True
+    return False
+
+
+def _detach(status: IO[str], text: bytes) -> None:
+    """From now on, cwltool reads and writes a file with this text in place of the real one."""
+    with system.scratch_file() as stand_in:
+        stand_in.write(text)
+        stand_in.flush()
+        os.dup2(stand_in.fileno(), status.fileno(), inheritable=False)
 
 
 def _lock(execution: Execution, status: IO[str], mode: int) -> None:
@@ -76,6 +115,9 @@ def _lock(execution: Execution, status: IO[str], mode: int) -> None:
     if execution.eval_lock and (held := next((o for o in ours if o and not o.closed), None)):
         status.close()
         raise _ComeBackAfter(held)
+    # The other run may be waiting for one of these, and then neither of us would ever go on.
+    while execution.uncached:
+        execution.uncached.popitem()[1].close()
     woken = threading.Event()
     waiting = BackgroundLock(status.fileno(), lambda fd: fcntl.flock(fd, mode), woken.set)
     unsubscribe = execution.run.cancellation.subscribe(woken.set)

@@ -7,18 +7,20 @@ import contextvars
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cwltool.context import RuntimeContext
 from cwltool.task_queue import TaskQueue
+from cwltool.utils import visit_class
+from schema_salad.ref_resolver import uri_file_path
 
+from ...client.run import Run
 from ...core.errors import Cancelled
-from ...resources.directories import holds_anything
 from .. import patching
-from . import fail_fast
+from . import fail_fast, final_outputs, scratch
 from .execution import Execution, executing
 
 Original = Callable[..., Any]
@@ -31,7 +33,14 @@ def patch(executors: ModuleType) -> None:
     patching.wrap(base, "execute", "self", "process", "job_order_object", "runtime_context")(
         _execute
     )
-    patching.wrap(executors, "relocateOutputs")(_relocate_outputs)
+    patching.wrap(
+        executors,
+        "relocateOutputs",
+        "outputObj",
+        "destination_path",
+        "source_directories",
+        "action",
+    )(final_outputs.relocate_outputs)
     patching.wrap(executors, "cleanIntermediate", "output_dirs")(_clean_intermediate)
     patching.wrap(
         parallel, "run_jobs", "self", "process", "job_order_object", "logger", "runtime_context"
@@ -56,38 +65,55 @@ def _execute(
     run = outer.run
     run.check()
     if not run.info["leader"]:
-        run.describe(unquote(os.path.basename(urlsplit(process.tool.get("id", "")).path)) or "run")
-    execution, runtime = Execution(run), runtime.copy()
-    execution.tag_directories(runtime)
+        name = unquote(os.path.basename(urlsplit(process.tool.get("id", "")).path))
+        run.describe(name or "run", resume=_how_to_resume(runtime))
+    made, runtime = _new_scratch(run, runtime), runtime.copy()
+    execution = Execution(run, made)
     if run.settings.fail_fast:
         runtime.on_error = "stop"
-    token = executing.set(execution)
-    interrupted = True
-    try:
-        result = original(executor, process, job_order, runtime, *args, **kwargs)
+    with contextlib.ExitStack() as stack:
+        stack.callback(executing.reset, executing.set(execution))
+        stack.callback(scratch.current.reset, scratch.current.set(made))
+        stack.callback(made.leave_to_warden)
+        stack.callback(execution.unlock_cache)
+        try:
+            result = original(executor, process, job_order, runtime, *args, **kwargs)
+        except Exception:
+            run.check()  # Whatever went wrong, the cancel is the reason.
+            if not execution.unfinished:
+                made.clear()
+            raise
         run.check()
-        interrupted = False
+        if not execution.unfinished:  # Or the warden is to list what they left.
+            made.clear(_paths_in(result[0]))
         return result
-    except Exception:
-        run.check()  # whatever went wrong, the cancel is the reason
-        interrupted = False
-        raise
-    finally:
-        executing.reset(token)
-        execution.finish(interrupted)
 
 
-def _relocate_outputs(original: Original, *args: Any, **kwargs: Any) -> Any:
-    if execution := Execution.current():
-        execution.run.check()
-        execution.outputs_are_final()
-    return original(*args, **kwargs)
+def _new_scratch(run: Run, runtime: RuntimeContext) -> scratch.Scratch:
+    if not runtime.rm_tmpdir:
+        return scratch.Scratch(run, "nothing", "nothing", runtime)
+    if runtime.move_outputs == "leave":
+        return scratch.Scratch(run, "all", "nothing", runtime)
+    return scratch.Scratch(run, "all", "empty" if run.settings.keep_outputs else "all", runtime)
+
+
+def _how_to_resume(runtime: RuntimeContext) -> str:
+    if runtime.cachedir:
+        return f"to resume, run it again with --cachedir {os.path.abspath(runtime.cachedir)}"
+    return "another run will start from the beginning; one with --cachedir DIR can be resumed"
+
+
+def _paths_in(outputs: Any) -> Iterator[str]:
+    things: list[Any] = []
+    visit_class(outputs, ("File", "Directory"), things.append)
+    locations = (thing.get("location", "") for thing in things)
+    yield from (uri_file_path(uri) for uri in locations if uri.startswith("file:"))
 
 
 def _clean_intermediate(original: Original, directories: Iterable[str]) -> None:
     execution = Execution.current()
-    kept = set(filter(holds_anything, execution.unfinished if execution else ()))
-    original(directory for directory in directories if directory not in kept)
+    unfinished = execution.unfinished if execution and execution.run.settings.keep_outputs else ()
+    original(directory for directory in directories if directory not in unfinished)
 
 
 def _run_jobs(

@@ -15,7 +15,7 @@ $graph:
         doc: The notify signal, by name or number.
       - name: linger
         type: ["null", int, double, string]
-        doc: How long the leftovers of a finished step may take to end by themselves.
+        doc: How long the leftovers of a finished step may be idle before they are ended.
       - name: spare
         type: ["null", string, {type: array, items: string}]
         doc: Names or patterns of shared daemons to leave running.

@@ -17,7 +17,9 @@ def describe(job: Any) -> Outputs:
     """In doubt, a pattern matches too much."""
     ports = getattr(job.collect_outputs, "args", None)
     streams = (path for path in (job.stdout, job.stderr) if path)
+    staged = job.generatemapper.items() if job.inplace_update and job.generatemapper else ()
     return {
+        "in_place": [file.resolved for _, file in staged if file.type.startswith("Writable")],
         "streams": [os.path.join(job.base_path_logs, path) for path in streams],
         "patterns": sorted(set(_patterns(ports[0]))) if ports else [_ANYTHING],
         "manifest": "cwl.output.json",

@@ -16,12 +16,12 @@ from cwltool.loghandler import _logger
 from cwltool.utils import processes_to_kill
 
 from ...client.popen import KeptPopen
-from ...client.run import Registration, Run
-from ...resources.directories import scratch
+from ...client.run import Run
+from ...core.text import printable
 from ...resources.secret_files import SecretFileRecord
 from ...system import system
 from .. import patching, spawning
-from . import hint, memory, outputs
+from . import cache, hint, memory, outputs, scratch
 from .execution import Execution
 
 if TYPE_CHECKING:
@@ -64,7 +64,11 @@ def _execute(
     monitor_function: Any = None,
 ) -> None:
     execution = Execution.current()
-    if execution is None or not (runtime or job.command_line):
+    if (
+        execution is None
+        or spawning.is_bypassed(execution.run)
+        or not (runtime or job.command_line)
+    ):
         original(job, runtime, env, context, monitor_function)
         return
     step = ToolStep(execution, job, context, runtime, env, monitor_function)
@@ -74,20 +78,26 @@ def _execute(
         )
         # Toil's shell in front of the tool is PID 1. If it is bash, TERM would end it at once.
         container["wrapped"] = any("_toil_resource_monitor" in str(w) for w in job.command_line)
-        step.spec = step.spec._replace(container=container)
+        # Ctrl-C must not reach an engine's client, which would leave a half-made container.
+        step.spec = step.spec._replace(container=container, shares_terminal=False)
     report, limit = job.output_callback, job.timelimit
 
     def report_unless_cancelled(outputs: Any, status: str) -> None:
-        execution.run.check()  # this callback is what marks the cache entry a success
+        execution.run.check()  # This callback is what marks the cache entry a success.
+        if status == "success" and step.process and (doubt := step.process.step.doubt):
+            is_cached = cache.withhold(execution, job.outdir)
+            text = f"step {job.name}: {doubt}, so its outputs may be incomplete"
+            execution.run.warn(printable(text + "; it is not cached" * is_cached))
         if report:
             report(outputs, status)
 
     job.output_callback, job.timelimit = report_unless_cancelled, None
-    token = _starting.set(step)
+    token, in_step = _starting.set(step), scratch.before_spawn.set(True)
     try:
         original(job, runtime, env, context, step.monitor)
     finally:
         _starting.reset(token)
+        scratch.before_spawn.reset(in_step)
         job.output_callback, job.timelimit = report, limit
         step.close()
     if secret_files := getattr(job, "_cwl_cleanup_secrets", None):
@@ -117,7 +127,6 @@ class ToolStep:
         self._execution = execution
         self._job = job
         self._env = env
-        self._script_directory: Registration | None = None
         self._stock_monitor = monitor
         self._time_limit: int | None = job.timelimit
         self._overtime: str | None = None
@@ -125,6 +134,7 @@ class ToolStep:
         spec = hint.step_spec(job, execution.run, bool(runtime), context.secret_store)
         self.spec = spec._replace(
             name=job.name,
+            shares_terminal=True,
             directory=os.path.abspath(job.outdir),
             # The kernel keeps 15 characters of a process's name.
             launcher=os.path.basename(context.mpi_config.runner)[:15] if job.mpi_procs else None,
@@ -133,6 +143,7 @@ class ToolStep:
     def spawn(self, argv: list[str], options: spawning.Options) -> KeptPopen:
         """Takes the place of cwltool's `Popen`."""
         job, execution = self._job, self._execution
+        scratch.before_spawn.set(False)
         streams = {"stdin": job.stdin, "stdout": job.stdout, "stderr": job.stderr}
         self._files = [
             options[name]
@@ -142,10 +153,11 @@ class ToolStep:
         if execution.abandoned:
             raise WorkflowException(f"not started: {execution.abandoned}")
         spec = self.spec._replace(outputs=outputs.describe(job))
-        if options.get("env") is None:  # A job script, whose directory holds the tool's secrets.
+        if options.get("env") is None:  # It is a job script.
             spec = spec._replace(tool_env=dict(self._env))
-            self._script_directory = execution.run.register(scratch(options["cwd"], exact=True))
         self.process = execution.run.spawn(spec, argv, **options)
+        if execution.scratch:
+            execution.scratch.note_step(job.name, job.outdir)
         execution.running.add(self.process)
         # Another thread may have abandoned the execution after our check, and before we were
         # listed as running. It then did not stop us.
@@ -172,7 +184,7 @@ class ToolStep:
 
     def _time_is_up(self) -> None:
         # The limit is on the tool. What it left behind has `linger` and `grace`.
-        if self.process and (main := self.process.step.process) and system.find(main):
+        if self.process and system.process(self.process.pid):
             self._overtime = f"it exceeded its time limit of {self._time_limit} seconds"
             self.process.stop(self._overtime)
             _logger.warning(
@@ -195,7 +207,5 @@ class ToolStep:
                 self._execution.unfinished.add(self._job.outdir)
             if not self._execution.run.cancellation.cause:
                 self.process.stop("the runner was interrupted")
-        if self._script_directory:
-            self._script_directory.release()
         for file in self._files:
             file.close()

@@ -5,6 +5,7 @@ It replaces only how a script gets to node. Building scripts and wording errors 
 
 from __future__ import annotations
 
+import math
 import os
 import subprocess
 import threading
@@ -54,7 +55,7 @@ class NodeEngine(NodeJSEngine):
     def exec_js_process(
         self,
         js_text: str,
-        timeout: float = default_timeout,
+        timeout: float | None = default_timeout,
         js_console: bool = False,
         context: str | None = None,
         force_docker_pull: bool = False,
@@ -63,15 +64,21 @@ class NodeEngine(NodeJSEngine):
         run = run_context.current()
         if run is None or (js_console and context is not None):
             return super().exec_js_process(
-                js_text, timeout, js_console, context, force_docker_pull, container_engine
+                js_text,
+                cast(float, timeout),
+                js_console,
+                context,
+                force_docker_pull,
+                container_engine,
             )
         if js_console:
             _logger.warning("The JavaScript console is on for expressions; not for production use")
+        limit = math.inf if timeout is None else timeout
         try:
             with EvaluatorPool.of(run).lease(
                 lambda: _start(run, force_docker_pull, container_engine)
             ) as node:
-                return 0, *node.evaluate(js_text, timeout, js_console, context)
+                return 0, *node.evaluate(js_text, limit, js_console, context)
         except TimeoutError:
             problem = (
                 f"Long-running script killed after {timeout} seconds: it exceeded the time limit "

@@ -7,20 +7,37 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from ...core.messages import ProcessAttributes
 from ...core.records import HostIdentity
-from ..interface import EventLoop, Inheritance, Process, Tree
+from ..interface import EventLoop, Inheritance, Process, Traces, Tree
 from ..posix import HERITABLE, Posix
 from ..posix_trees import AdoptingTree, InheritedTree, RememberedTree
-from . import procfs
+from . import hidden, marks, procfs
 
-_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 15, 36, 37
+_CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
+_STACK = 1 << 16
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _prctl(option: int, value: object) -> bool:
+    zero = ctypes.c_ulong(0)
+    return bool(_libc.prctl(option, value, zero, zero, zero) == 0)
+
+
+def _allows_subreapers() -> bool:
+    """qemu-user and some sandboxes do not. Setting what is already set changes nothing."""
+    now = ctypes.c_int()
+    is_known = _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(now))
+    return is_known and _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(now.value))
 
 
 class Linux(Posix):
@@ -29,7 +46,7 @@ class Linux(Posix):
     name = "Linux"
     guarantee = "full: no process can leave its step, and the kernel confirms that all are gone"
 
-    process = staticmethod(procfs.process)
+    new_mark = staticmethod(marks.new)
     processes = staticmethod(procfs.processes)
     command_line = staticmethod(procfs.command_line)
     surroundings = staticmethod(procfs.surroundings)
@@ -41,6 +58,20 @@ class Linux(Posix):
             use_pidfd and hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
         )
         self._use_newest_pid = use_newest_pid
+        self.hides_processes = hidden.is_possible()
+        self.adopts_orphans = _allows_subreapers()
+        if not self.adopts_orphans:
+            self.name = "portable, on Linux"
+            self.guarantee = (
+                "weaker: a process that resets its mark and detaches before it is seen may escape"
+            )
+            self.warning = (
+                "this kernel or emulator refuses subreapers, so the portable back end is in use, "
+                f"and the guarantee is {self.guarantee}"
+            )
+
+    def process(self, pid: int) -> Process | None:
+        return procfs.process(pid) or (hidden.process(pid) if self.hides_processes else None)
 
     def started_at(self, process: Process) -> float:
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - process.start / procfs.TICKS
@@ -75,29 +106,66 @@ class Linux(Posix):
 
     def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         super().become(role, reactor, on_signal)
-        prctl = ctypes.CDLL(None, use_errno=True).prctl
-        zero = ctypes.c_ulong(0)
-        if prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), zero, zero, zero):
+        if self.adopts_orphans and not _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)):
             raise OSError(ctypes.get_errno(), "this kernel refuses PR_SET_CHILD_SUBREAPER")
-        prctl(_PR_SET_NAME, f"cwl-{role}".encode(), zero, zero, zero)
+        _prctl(_PR_SET_NAME, f"cwl-{role}".encode())
 
     def has_children(self) -> bool:
+        return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)
+
+    @contextlib.contextmanager
+    def new_group(self) -> Iterator[int]:
+        # A fork would double the cost of a step. This child shares our memory, makes the one call
+        # `setpgrp`, and has exited when `clone` returns. Its group lasts until we reap it.
+        stack = ctypes.c_void_p((ctypes.addressof(self._stack) + _STACK) & ~63)
+        pid = _libc.clone(_libc.setpgrp, stack, _CLONE_VM | _CLONE_VFORK | signal.SIGCHLD, None)
+        if pid < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return False
-        return True
+            # An emulator may take this for a plain fork, and return before the child has run.
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            yield pid
+        finally:
+            os.waitpid(pid, 0)
+
+    @functools.cached_property
+    def _stack(self) -> ctypes.Array[ctypes.c_char]:
+        return ctypes.create_string_buffer(_STACK)
+
+    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
+        return marks.worn(mark) if mark else contextlib.nullcontext()
+
+    def has_mark(self, process: Process, mark: int) -> bool:
+        if process.start < 0:  # It is hidden, and only its own user could have read its mark.
+            return marks.covers(mark, -process.start)
+        return marks.covers(mark, marks.of(process.pid)) and procfs.user(process.pid) == os.getuid()
+
+    def hidden_members(self, first: int, group: int | None, mark: int | None) -> list[Process]:
+        if not (self.hides_processes and first):
+            return []
+        found = list(filter(None, map(hidden.process, procfs.pids_since(first))))
+        # A group's id cannot pass to a stranger while a child of ours is in it.
+        is_ours = group and hidden.is_our_child(os.P_PGID, group)
+        return [
+            process
+            for process in found
+            if (mark and self.has_mark(process, mark))
+            or (is_ours and process.group == group)
+            or hidden.is_our_child(os.P_PID, process.pid)
+        ]
 
     def new_tree(self, reactor: EventLoop) -> Tree:
-        return AdoptingTree(self, reactor)
+        if self.adopts_orphans:
+            return AdoptingTree(self, reactor)
+        return RememberedTree(self, reactor, Traces(()))
 
-    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
-        return RememberedTree(self, reactor, known)
+    def orphaned_tree(self, reactor: EventLoop, traces: Traces) -> Tree:
+        return RememberedTree(self, reactor, traces)
 
-    def inherited_tree(
-        self, reactor: EventLoop, known: Sequence[Sequence[int]], inheritance: Inheritance
-    ) -> Tree:
-        return InheritedTree(self, reactor, known, inheritance)
+    def inherited_tree(self, reactor: EventLoop, traces: Traces, inheritance: Inheritance) -> Tree:
+        if self.adopts_orphans:
+            return InheritedTree(self, reactor, traces, inheritance)
+        return self.orphaned_tree(reactor, traces)
 
     def process_attributes(self) -> ProcessAttributes:
         return {**super().process_attributes(), "cpus": sorted(os.sched_getaffinity(0))}

@@ -51,6 +51,7 @@ def process(pid: int) -> Process | None:
         cpu=(int(fields[11]) + int(fields[12])) / TICKS,
         memory=int(fields[21]) * _PAGE,
         stopped_by=signal_name(int(fields[49])) if fields[0] == b"T" and fields[49:] else None,
+        is_active=fields[0] in b"RD",
     )
 
 
@@ -73,6 +74,20 @@ def own_status(*fields: bytes) -> list[bytes | None]:
     status = _read("/proc/self/status")
     rests = (status.partition(b"\n" + field + b":")[2] for field in fields)
     return [rest.split(None, 1)[0] if rest else None for rest in rests]
+
+
+def user(pid: int) -> int | None:
+    """The real user id, which a setuid program keeps."""
+    rest = _read(f"/proc/{pid}/status").partition(b"\nUid:")[2]
+    return int(rest.split(None, 1)[0]) if rest else None
+
+
+def pids_since(first: int) -> Iterator[int]:
+    """The pids given out from that one on, if they have not come round to it again."""
+    most = int(_read("/proc/sys/kernel/pid_max") or 1 << 22)
+    newest = newest_pid() or most
+    yield from range(first, (newest if newest >= first else most) + 1)
+    yield from range(2, newest + 1) if newest < first else ()
 
 
 def _strings(path: str) -> list[str]:

@@ -29,7 +29,7 @@ import win32security
 
 from ...core.messages import Handles
 from ..by_psutil import ByPsutil
-from ..interface import DENIED, GONE, SENT, Child, EventLoop, Process, Tree
+from ..interface import DENIED, GONE, SENT, Child, EventLoop, Process, Traces, Tree
 
 _ACCESS_DENIED = 5
 _EXCLUSIVE, _FAIL_AT_ONCE = 2, 1
@@ -69,7 +69,7 @@ class Windows(ByPsutil):
             return DENIED if error.winerror == _ACCESS_DENIED else GONE
         return SENT
 
-    def start(self, argv: Sequence[Any], **popen: Any) -> Child:
+    def start(self, argv: Sequence[Any], group: int | None = 0, **popen: Any) -> Child:
         flags = popen.pop("creationflags", 0) | subprocess.CREATE_NEW_PROCESS_GROUP
         return subprocess.Popen(argv, creationflags=flags, **popen)
 
@@ -83,10 +83,10 @@ class Windows(ByPsutil):
 
         return JobTree(self, reactor)
 
-    def orphaned_tree(self, reactor: EventLoop, known: Sequence[Sequence[int]]) -> Tree:
+    def orphaned_tree(self, reactor: EventLoop, traces: Traces) -> Tree:
         from .job import ClosedJob
 
-        return ClosedJob(self, known)
+        return ClosedJob(self, traces.known)
 
     def python(self) -> list[str]:
         return [sys.executable, "-I", f"-Xutf8={sys.flags.utf8_mode}"]  # pywin32 needs `site`

@@ -40,7 +40,7 @@ class JobTree(Tree):
             self._job, win32job.JobObjectExtendedLimitInformation, limits
         )
 
-    def spawn(self, argv: Sequence[Any], **popen: Any) -> Child:
+    def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
         # Suspended until it is in the job, or a child that it made first would be outside.
         child = self._reactor.start_child(argv, creationflags=win32con.CREATE_SUSPENDED, **popen)
         try:
@@ -98,7 +98,9 @@ class ClosedJob(Tree):
         self._system = system
         self._known = known
 
-    def spawn(self, argv: Sequence[Any], **popen: Any) -> subprocess.Popen[bytes]:
+    def spawn(
+        self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any
+    ) -> subprocess.Popen[bytes]:
         raise OSError("the job is closed")
 
     def members(self, thorough: bool = False) -> list[Process]:

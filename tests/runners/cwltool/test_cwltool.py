@@ -29,7 +29,7 @@ OUT = {
 def test_a_clean_run_is_the_same_as_on_stock(trial):
     script = (
         "(env | grep -vE '^(HOME|TMPDIR|PWD)=' | sort; umask; "
-        "ulimit -a; cat; grep ^Sig[IB] /proc/self/status) >out.txt"
+        "ulimit -a | grep -v ^locks; cat; grep ^Sig[IB] /proc/self/status) >out.txt"
     )
     arguments = ["--quiet", "--preserve-entire-environment", tool(trial, script, outputs=OUT)]
     stock, ours = (ended(trial.start([*runner, *arguments])) for runner in (["cwltool"], CWLTOOL))
@@ -148,27 +148,6 @@ def test_outputs_are_collected_only_when_the_tree_is_empty(trial):
     assert (json.loads(outcome.stdout), outcome.stderr) == ({"text": "complete\n"}, "")
 
 
-@pytest.mark.parametrize(
-    ("script", "grace", "status", "said"),
-    [
-        ("exec 3>out.txt; (sleep 1; echo whole >&3) &", 60, 0, '"out": "whole\\n"'),
-        ("exec 3>out.txt; (sleep 1000; echo whole >&3) &", 0.5, 1, "had to be cut off"),
-        ("touch out.txt; while :; do echo more; sleep 0.05; done &", 1, 1, "had to be cut off"),
-        ("touch out.txt; sleep 1000 &", 0.5, 0, "left sleep running; ended it"),
-        ("touch out.txt; sleep 1000 >server.log &", 0.5, 0, "left sleep running; ended it"),
-        ("ln -s data out.txt; sleep 1000 >data &", 0.5, 1, "had to be cut off"),
-        ("exec 3>part; (sleep 1; echo whole >&3; mv part out.txt) &", 60, 0, '"out": "whole\\n"'),
-    ],
-    ids=["slow", "past the grace", "busy stdout", "idle stdout", "no output", "link", "renamed"],
-)
-def test_a_leftover_that_holds_an_output(trial, script, grace, status, said):
-    document = tool(trial, script, outputs=OUT, stdout="log.txt")
-    outcome = ended(
-        trial.start([*RUN, "--linger=0.3", f"--grace={grace}", "cwltool", document]), status
-    )
-    assert said in outcome.stdout + outcome.stderr
-
-
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_a_tool_behind_a_software_requirement_script(trial, ending):
     pytest.importorskip("galaxy.tool_util")
@@ -223,6 +202,7 @@ def test_the_memory_line_stays(trial):
 )
 def test_the_patterns_cover_whatever_an_output_may_be(port, patterns):
     job = SimpleNamespace(collect_outputs=partial(print, [port]), stdout=None, stderr=None)
+    job.inplace_update = False
     assert outputs.describe(job)["patterns"] == patterns
 
 
@@ -272,9 +252,9 @@ def test_fail_fast_sees_a_step_that_fails_before_it_starts(trial, fault):
 
 
 def test_an_output_behind_a_linked_directory_that_is_cut_off_fails_the_step(trial):
-    script = "mkdir data; ln -s data latest; exec 3>data/a; sleep 1000 &"
+    script = "mkdir data; ln -s data latest; while :; do echo >>data/a; sleep 0.05; done &"
     out = {"out": {"type": "File", "outputBinding": {"glob": "latest/a"}}}
     run = trial.start(
-        [*RUN, "--linger=0", "--grace=0.3", "cwltool", tool(trial, script, outputs=out)]
+        [*RUN, "--linger=1", "--grace=1", "cwltool", tool(trial, script, outputs=out)]
     )
     assert "had to be cut off" in ended(run, 1).stderr

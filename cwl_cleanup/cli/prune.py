@@ -1,0 +1,196 @@
+"""Remove the output directories that ended runs kept.
+
+It shows their sizes, and asks first. Without a terminal it only lists them, unless --yes is given.
+It removes only what is proved to be the run's own and is unchanged since: never --outdir, the
+cache or a live run's files. Exits 3 if it could not remove something.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from typing import Literal, TypedDict
+
+from ..core import kept, settings
+from ..core.errors import CleanupError
+from ..core.records import KeptOutput, ReportRecord
+from ..core.registry import Registry
+from ..core.report import kept_outputs
+from ..core.text import counted, size
+from ..system import system
+from ..system.file_trees import Trees, mount_points, own_status
+from ..system.isolated import Progress, run_isolated
+from ..system.reactor import Reactor
+from ..system.registry_access import open_registry
+from . import UNCONFIRMED_STATUS, lookup, output
+
+EXAMPLES = """examples:
+  cwl-cleanup prune
+  cwl-cleanup prune workflow.cwl
+  cwl-cleanup prune --older-than 7d --yes
+"""
+
+State = Literal["removable", "removed", "left", "failed", "absent"]
+
+
+class Row(TypedDict):
+    """One kept directory, as it is now. `why` explains `left` and `failed`."""
+
+    run: str
+    name: str
+    path: str
+    step: str | None
+    host: str | None
+    finished: bool
+    bytes: int | None
+    state: State
+    why: str | None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "run", metavar="RUN", nargs="?", help="an id, the start of one, a name or a job store"
+    )
+    parser.add_argument("--older-than", metavar="TIME", help="only runs that ended that long ago")
+    parser.add_argument("--yes", action="store_true", help="remove without asking")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def main(args: argparse.Namespace) -> int:
+    given = args.older_than
+    age = 0 if given is None else settings.parse(settings.DURATION, given, "--older-than")
+    problems = output.Problems()
+    registry, reactor = open_registry(problems), Reactor()
+    reports = [r for r in _reports(registry, args.run) if time.time() - r["run"]["ended"] >= age]
+    # A Toil job's directory is in its own report and in its leader's.
+    entries = {k["path"]: (report, k) for report in reports[::-1] for k in kept_outputs(report)}
+
+    def visit(paths: list[str], remove: bool) -> dict[str, Row]:
+        live = {run["id"] for run, _ in registry.runs()}
+        return {p: reactor.run(_visit(reactor, *entries[p], live, remove)) for p in paths}
+
+    rows = visit(list(entries), remove=False)
+    chosen = [path for path, row in rows.items() if row["state"] == "removable"]
+    if not args.json:
+        output.show(_draw(rows, entries) or [["Nothing to prune."]])
+    total = size(sum(rows[path]["bytes"] or 0 for path in chosen))
+    amount = f"{counted(len(chosen), 'directory')} ({total})"
+    if chosen and (args.yes or (not args.json and _asks(f"Remove {amount}?"))):
+        rows |= visit(chosen, remove=True)  # It proves each again: the user may have taken long.
+        if not args.json:
+            output.show(_draw_result([rows[path] for path in chosen]))
+    elif chosen and not args.json:
+        output.show([[f"Nothing was removed. Add --yes to remove {amount}."]])
+    for report in reports:
+        if all(rows[k["path"]]["state"] in ("absent", "removed") for k in kept_outputs(report)):
+            registry.forget_kept(report)
+    if args.json:
+        listed = [row for row in rows.values() if row["state"] != "absent"]
+        output.show_json({"directories": listed, "skipped": list(problems.seen)})
+    return UNCONFIRMED_STATUS if any(row["state"] == "failed" for row in rows.values()) else 0
+
+
+def _reports(registry: Registry, wanted: str | None) -> list[ReportRecord]:
+    """A name means every run that had it. A Toil leader's run includes its jobs."""
+    reports = list(registry.reports())
+    if wanted is None:
+        return reports
+    runs = {run["id"]: run for run in lookup.matches([r["run"] for r in reports], wanted)}
+    if not runs:
+        is_live = lookup.matches([run for run, _ in registry.runs()], wanted)
+        why = "has not ended" if is_live else "matches no run that has ended"
+        raise CleanupError(f"{wanted!r} {why}, so nothing was removed")
+    if any(run["id"].startswith(wanted) and run["name"] != wanted for run in runs.values()):
+        lookup.only_one(list(runs.values()), wanted, "so nothing was removed")
+    return [r for r in reports if r["run"]["id"] in runs or r["run"]["leader"] in runs]
+
+
+async def _visit(
+    reactor: Reactor, report: ReportRecord, entry: KeptOutput, live: set[str], remove: bool
+) -> Row:
+    run, path = report["run"], entry["path"]
+
+    def work(progress: Progress) -> tuple[State, str | None, int | None]:
+        progress(path)
+        if path in mount_points():
+            return "left", "something is mounted there", None
+        if not os.path.lexists(path):
+            is_here = entry["host"] in (system.host_identity()["host"], None)
+            return ("absent", None, 0) if is_here else ("left", "prune it on that host", None)
+        trees = Trees(progress)
+        now = trees.measure(path)
+        assert now
+        if live & {run["id"], run["leader"]}:
+            return "left", "its run is live, or still has something to `reap`", now.bytes
+        if why := _why_unproved(entry, now.changed):
+            return "left", why, now.bytes
+        if remove and not trees.remove(path):
+            return "failed", "part of it is a mount, or not ours to remove", now.bytes
+        return "removed" if remove else "removable", None, now.bytes
+
+    try:
+        state, why, space = await run_isolated(reactor, work)
+    except OSError as error:
+        state, why, space = "failed", str(error), None
+    return {
+        "run": run["id"],
+        "name": run["name"],
+        "path": path,
+        "step": entry["step"],
+        "host": entry["host"],
+        "finished": entry["finished"],
+        "bytes": entry["bytes"] if space is None else space,
+        "state": state,
+        "why": why,
+    }
+
+
+def _why_unproved(entry: KeptOutput, changed: float) -> str | None:
+    path, proof = entry["path"], entry["proof"]
+    if entry["in_cache"]:
+        return "it is in the cache"
+    if proof is None:
+        return "it is not proved to be the run's own"
+    if os.path.realpath(path) != path:
+        return "its path now leads through a link"
+    status = own_status(path)
+    if status is None or status.st_ino != proof["inode"]:
+        return "it is not the directory that the run made"
+    # An inode's number can be reused. And someone may have made it an --outdir of their own.
+    return "a file in it has changed since the run" if changed > proof["unchanged_since"] else None
+
+
+def _draw(
+    rows: dict[str, Row], entries: dict[str, tuple[ReportRecord, KeptOutput]]
+) -> list[output.Line]:
+    lines: list[output.Line] = []
+    here, last = system.host_identity()["host"], None
+    for path, row in rows.items():
+        if row["state"] != "absent":
+            report, entry = entries[path]
+            if report is not last:
+                ago = output.duration(time.time() - report["run"]["ended"])
+                lines.append(output.summary(report["run"], f"ended {ago} ago"))
+            text = kept.describe({**entry, "bytes": row["bytes"], "in_cache": False}, here)
+            lines.append([f"  {text}", (f"; stays: {row['why']}" if row["why"] else "", "yellow")])
+            last = report
+    return lines
+
+
+def _draw_result(rows: list[Row]) -> list[output.Line]:
+    removed = [row["bytes"] or 0 for row in rows if row["state"] == "removed"]
+    lines: list[output.Line] = [
+        [(f"{row['path']} stays: {row['why']}", "bold red")] for row in rows if row["why"]
+    ]
+    return [*lines, [f"Removed {counted(len(removed), 'directory')} ({size(sum(removed))})."]]
+
+
+def _asks(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

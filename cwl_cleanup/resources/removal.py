@@ -1,0 +1,84 @@
+"""What the resources on a file system share. The warden ends them, or `reap` does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import TypedDict
+
+from ..core.loop import Deadline
+from ..core.records import KeptOutput
+from ..core.report import kept_output
+from ..core.states import Resource
+from ..system import system
+from ..system.file_trees import Trees
+from ..system.isolated import Progress, run_isolated
+from .interface import Host
+
+
+class Swept(TypedDict):
+    """What one pass over the file system did.
+
+    `kept` takes the place of the findings' entries for the paths in `seen`.
+    """
+
+    removed: int
+    left: list[str]
+    seen: list[str]
+    kept: list[KeptOutput]
+
+
+class Removal(Resource):
+    """Files or directories, which one pass in another process finds, removes and confirms gone."""
+
+    last_resort = "removal"
+
+    def __init__(self, kind: str, name: str, keys: Collection[str], host: Host) -> None:
+        super().__init__(kind, name, keys)
+        self.count = 0
+        self._host = host
+        self._is_gone = False
+
+    @abstractmethod
+    def _sweep(self, swept: Swept, progress: Progress) -> None:
+        """Do the work, and note it in `swept`. This runs in a forked child, and may block."""
+
+    async def terminate(self, deadline: Deadline) -> None:
+        def sweep(progress: Progress) -> Swept:
+            swept: Swept = {"removed": 0, "left": [], "seen": [], "kept": []}
+            self._sweep(swept, progress)
+            return swept
+
+        self.note("remove")
+        swept = await run_isolated(self._host.reactor, sweep)
+        self._host.findings.replace_kept(swept["seen"], swept["kept"])
+        self.count, self._is_gone = swept["removed"], not swept["left"]
+        if swept["left"]:
+            self.detail = f"could not remove all of {swept['left'][0]}"
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        return self._is_gone
+
+
+def remove(trees: Trees, path: str, swept: Swept) -> None:
+    """Remove the path, and note how that went."""
+    if trees.remove(path):
+        swept["removed"] += 1
+    else:
+        swept["left"].append(path)
+
+
+def keep_own(path: str, step: str | None, finished: bool, move_to: str | None) -> KeptOutput:
+    """The entry for a directory that is proved to be the run's, after moving it if need be."""
+    if move_to:
+        moved = os.path.join(os.path.realpath(move_to), f"cwl-cleanup-kept-{os.urandom(6).hex()}")
+        with contextlib.suppress(OSError):
+            os.rename(path, moved)
+            path = moved
+    return {
+        **kept_output(path, step, system.host_identity()["host"], finished),
+        "proof": {"inode": os.lstat(path).st_ino, "unchanged_since": time.time()},
+    }

@@ -1,0 +1,165 @@
+"""A workflow's temporary, staging and output directories. The warden or `reap` clears them.
+
+A longer name could break a tool, as when a socket in its TMPDIR no longer fits in an address. So
+there is no tag. The eight random characters that cwltool puts in a name come from a secret seed
+instead, and one record covers all the directories before any is made.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, TypedDict
+
+from ..core.records import ResourceRecord
+from ..core.report import kept_output
+from ..core.states import Resource
+from ..system import system
+from ..system.file_trees import Trees, holds_anything, own_status
+from ..system.isolated import Progress
+from .interface import Host, Phase, ResourceKind
+from .removal import Removal, Swept, keep_own, remove
+
+_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
+
+Holds = Literal["temporary", "downloads", "outputs"]
+Removes = Literal["all", "empty", "nothing"]
+
+
+class Series(TypedDict):
+    """The first `count` names that the seed gives, each after `prefix`, which is a real path."""
+
+    prefix: str
+    seed: str
+    count: int
+    holds: Holds
+    removes: Removes
+
+
+class ScratchRecord(ResourceRecord):
+    """`journal` is a file with a line of JSON for each step that started: its name and directory.
+
+    Under Toil, `job_outputs` is where the step's outputs wait to be uploaded, and `move_kept_to`
+    is outside the directory that Toil will remove.
+    """
+
+    series: list[Series]
+    journal: str | None
+    cache: str | None
+    job_outputs: str | None
+    move_kept_to: str | None
+
+
+def path_in(series: Series, number: int) -> str:
+    """That member of the series. The chance that a stranger has its name is 1 in 3 * 10**12."""
+    import hashlib  # A warden seldom needs it, and it is slow to import.
+
+    digest = hashlib.sha256(f"{series['seed']}/{number}".encode()).digest()
+    return series["prefix"] + "".join(_CHARACTERS[byte % len(_CHARACTERS)] for byte in digest[:8])
+
+
+def existing(series: Series) -> Iterator[str]:
+    """The members that exist and are this user's. It blocks."""
+    paths = (path_in(series, number) for number in range(series["count"]))
+    return (path for path in paths if own_status(path))
+
+
+class ScratchKind(ResourceKind[ScratchRecord]):
+    """What holds outputs is listed in the report, and goes only if it is empty or unwanted."""
+
+    record_type = ScratchRecord
+    phase = Phase.OUTPUTS
+    is_shown_by_ps = False
+
+    def load(self, records: Mapping[str, ScratchRecord], host: Host) -> Iterator[Resource]:
+        return (_Scratch(key, record, host) for key, record in records.items())
+
+    def describe(self, record: ScratchRecord) -> str:
+        return f"scratch directories {_patterns(record)}, except kept outputs"
+
+    def on_release(self, record: ScratchRecord) -> None:
+        if record["journal"]:
+            with contextlib.suppress(OSError):
+                os.unlink(record["journal"])
+
+
+class _Scratch(Removal):
+    """While something may still be running, it only lists the outputs, and stays registered."""
+
+    def __init__(self, key: str, record: ScratchRecord, host: Host) -> None:
+        super().__init__("directory", _patterns(record), [key], host)
+        self._record = record
+        self._may_remove = host.is_work_gone()
+
+    def remaining(self) -> Collection[str]:
+        return super().remaining() if self._may_remove else self.keys
+
+    def _sweep(self, swept: Swept, progress: Progress) -> None:
+        trees = Trees(progress)
+        self._sweep_outputs(swept, trees, progress)
+        for series in self._record["series"] if self._may_remove else ():
+            progress(series["prefix"])
+            paths = list(existing(series)) if series["holds"] != "outputs" else []
+            if paths and series["holds"] == "downloads":  # A result may be a link to one.
+                linked = trees.link_targets(k["path"] for k in swept["kept"] if k["finished"])
+                paths = [path for path in paths if path not in linked]
+            for path in paths:
+                if _may_go(path, series["removes"]):
+                    remove(trees, path, swept)
+
+    def _sweep_outputs(self, swept: Swept, trees: Trees, progress: Progress) -> None:
+        record, steps = self._record, _read_journal(self._record["journal"], progress)
+        own: dict[str, Removes] = {}
+        for series in record["series"]:
+            progress(series["prefix"])
+            if series["holds"] == "outputs":
+                own |= dict.fromkeys(existing(series), series["removes"])
+                if record["job_outputs"] and own_status(record["job_outputs"]):
+                    own[record["job_outputs"]] = "nothing" if steps else "empty"
+        unfinished = {}
+        for entry in self._host.findings.kept:
+            progress(entry["path"])
+            if not entry["finished"]:
+                unfinished[os.path.realpath(entry["path"])] = entry
+
+        for path in {**steps, **own}:
+            progress(path)
+            step = unfinished[path]["step"] if path in unfinished else steps.get(path)
+            finished = path in steps and path not in unfinished
+            swept["seen"] += [unfinished[path]["path"]] if path in unfinished else []
+            if path == record["job_outputs"]:
+                step, finished = next(iter(steps.values()), None), True
+            if path in own and self._may_remove and _may_go(path, own[path]):
+                remove(trees, path, swept)
+            elif not holds_anything(path):
+                continue
+            elif path in own:
+                move_to = record["move_kept_to"] if self._may_remove else None
+                swept["kept"].append(keep_own(path, step, finished, move_to))
+            else:
+                entry = kept_output(path, step, system.host_identity()["host"], finished)
+                swept["kept"].append(
+                    {**entry, "in_cache": os.path.dirname(path) == record["cache"]}
+                )
+
+
+def _may_go(path: str, removes: Removes) -> bool:
+    return removes == "all" or (removes == "empty" and not holds_anything(path))
+
+
+def _patterns(record: ScratchRecord) -> str:
+    return ", ".join(dict.fromkeys(series["prefix"] + "????????" for series in record["series"]))
+
+
+def _read_journal(path: str | None, progress: Progress) -> dict[str, str]:
+    """The steps' names, by directory. A line that a full disk tore only costs us a name."""
+    steps = {}
+    with contextlib.suppress(OSError), open(path or "", "rb") as journal:
+        for line in journal:
+            with contextlib.suppress(ValueError, TypeError):
+                name, directory = json.loads(line)
+                progress(directory)
+                steps[os.path.realpath(directory)] = str(name)
+    return steps

@@ -1,0 +1,218 @@
+"""In cwltool: names its scratch directories and downloads, so that the warden can find them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from pathlib import PurePath
+from types import ModuleType
+from typing import IO, Any, NamedTuple, TypeVar
+
+from ...client import context
+from ...client.run import Registration, Run
+from ...resources.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
+from ...system.file_trees import Trees, holds_anything
+from .. import patching
+
+T = TypeVar("T")
+
+_FIRST_COUNT = 32
+
+
+class ToilJob(NamedTuple):
+    """A Toil job's own directory, and where kept outputs must go if Toil will remove that."""
+
+    directory: str
+    move_kept_to: str | None
+
+
+toil_job: ContextVar[ToilJob | None] = ContextVar("cwl_cleanup job", default=None)
+current: ContextVar[Scratch | None] = ContextVar("cwl_cleanup scratch", default=None)
+before_spawn: ContextVar[bool] = ContextVar("cwl_cleanup before spawn", default=False)
+"""Just before a step starts, an "output directory" is made only for its job script."""
+
+
+class Scratch:
+    """What one execution of a workflow makes on disk. Any thread may use it.
+
+    It is registered before the first directory is made, and again only when a series has to grow.
+    """
+
+    def __init__(
+        self, run: Run, temporary: Removes, outputs: Removes, runtime: Any | None = None
+    ) -> None:
+        """`temporary` and `outputs` say what a cancel removes of each."""
+        self.run = run
+        self.temporary, self.outputs = temporary, outputs
+        job = toil_job.get()
+        outdir = os.path.realpath(runtime.outdir) if runtime and runtime.outdir else ""
+        cache = runtime.cachedir if runtime else None
+        self._record: ScratchRecord = {
+            "kind": "scratch",
+            "series": [],
+            "journal": None,
+            "cache": os.path.realpath(cache) if cache else None,
+            "job_outputs": outdir if job and outdir.startswith(job.directory + os.sep) else None,
+            "move_kept_to": job.move_kept_to if job else None,
+        }
+        self._series: dict[tuple[str, Holds, Removes], tuple[Series, list[int]]] = {}
+        self._registration: Registration | None = None
+        self._journal: int | None = None
+        self._lock = threading.Lock()
+
+    def make(self, prefix: str, holds: Holds, removes: Removes, create: Callable[[str], T]) -> T:
+        """As `mkdtemp`, with a name just as long. `create` must fail if the path exists."""
+        while True:
+            with contextlib.suppress(FileExistsError):
+                # The caller gets the prefix as it spelled it, and the record has the real path.
+                directory = os.path.dirname(prefix)
+                name = os.path.basename(self._next_path(prefix, holds, removes))
+                return create(os.path.join(os.path.abspath(directory), name))
+
+    def note_step(self, name: str, directory: str) -> None:
+        """Write down whose output directory this is, once that step has started."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._journal is None and self._registration:
+                path = self.run.private_file(f"steps-{self._registration.key}.jsonl")
+                self._journal = os.open(path or "", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+                self._record["journal"] = path
+                self._registration.update(self._record)
+            if self._journal is not None:
+                os.write(self._journal, json.dumps([name, directory]).encode() + b"\n")
+
+    def leave_to_warden(self) -> None:
+        """After a cancel: the warden clears it once the steps are proved gone."""
+        if self._journal is not None:
+            os.close(self._journal)
+            self._journal = None
+
+    def clear(self, results: Iterable[str] = ()) -> None:
+        """When no step is left: remove what cwltool missed, unless a result leads to it.
+
+        `results` are the paths of the final outputs. A directory that holds outputs always stays.
+        """
+        self.leave_to_warden()
+        found = [
+            (series, path)
+            for series, (used,) in self._series.values()
+            for path in existing({**series, "count": used})
+            if series["removes"] != "nothing"
+        ]
+        full = {path for _, path in found if os.path.isfile(path) or holds_anything(path)}
+        outputs = {path for series, path in found if series["holds"] == "outputs"} & full
+        needed = {*map(os.path.realpath, results if found else ()), *outputs}
+        trees = Trees()
+        if full - outputs:
+            needed |= trees.link_targets(list(needed))
+        needed |= {str(parent) for path in needed for parent in PurePath(path).parents}
+        for series, path in found:
+            if path not in needed and (path not in full or series["removes"] == "all"):
+                with contextlib.suppress(OSError):
+                    trees.remove(path)
+        if self._record["job_outputs"]:  # Toil has yet to upload them.
+            self.run.on_close(self._release_unless_cancelled)
+        else:
+            self._release()
+
+    def _release_unless_cancelled(self) -> None:
+        if not self.run.cancellation.cause:
+            self._release()
+
+    def _release(self) -> None:
+        if self._registration:
+            self._registration.release()
+
+    def _next_path(self, prefix: str, holds: Holds, removes: Removes) -> str:
+        with self._lock:
+            if (prefix, holds, removes) not in self._series:
+                directory, stem = os.path.split(prefix)
+                series: Series = {
+                    "prefix": os.path.join(os.path.realpath(directory), stem),
+                    "seed": os.urandom(16).hex(),
+                    "count": 0,
+                    "holds": holds,
+                    "removes": removes,
+                }
+                self._series[prefix, holds, removes] = series, [0]
+                self._record["series"].append(series)
+            series, used = self._series[prefix, holds, removes]
+            if used[0] == series["count"]:
+                series["count"] = max(_FIRST_COUNT, 2 * series["count"])
+                key = self._registration.key if self._registration else None
+                self._registration = self.run.register(self._record, key)
+            used[0] += 1
+            return path_in(series, used[0] - 1)
+
+
+def _current() -> Scratch | None:
+    scratch = current.get()
+    return scratch if scratch and scratch.run is context.current() else None
+
+
+def patch(module: ModuleType) -> None:
+    """Wrap the functions with which this module makes something temporary."""
+    if module.__name__ == "cwltool.context":
+        runtime = patching.require(module, "RuntimeContext")
+        patching.wrap(runtime, "create_outdir", "self")(_create_outdir)
+        patching.wrap(runtime, "create_tmpdir", "self")(_create_tmpdir)
+        patching.wrap(runtime, "get_stagedir", "self")(_get_stagedir)
+    elif module.__name__ == "cachecontrol.filewrapper":
+        if hasattr(module, "NamedTemporaryFile"):  # Its older releases buffer in memory.
+            patching.wrap(module, "NamedTemporaryFile")(_create_buffer)
+    elif module.__name__ == "cwltool.utils":
+        patching.wrap(module, "NamedTemporaryFile")(_create_download)
+    else:
+        patching.wrap(module, "create_tmp_dir", "tmpdir_prefix")(_create_tmp_dir)
+
+
+def _make_directory(path: str) -> str:
+    os.mkdir(path, 0o700)
+    return path
+
+
+def _create_outdir(original: Callable[[Any], str], runtime: Any) -> str:
+    scratch = _current()
+    if scratch is None:
+        return original(runtime)
+    if before_spawn.get():  # A job script holds secrets, so it goes whatever the user keeps.
+        return scratch.make(runtime.tmp_outdir_prefix, "temporary", "all", _make_directory)
+    return scratch.make(runtime.tmp_outdir_prefix, "outputs", scratch.outputs, _make_directory)
+
+
+def _create_tmp_dir(original: Callable[[str], str], prefix: str) -> str:
+    scratch = _current()
+    if scratch is None:
+        return original(prefix)
+    return scratch.make(prefix, "temporary", scratch.temporary, _make_directory)
+
+
+def _create_tmpdir(original: Callable[[Any], str], runtime: Any) -> str:
+    return _create_tmp_dir(lambda prefix: original(runtime), runtime.tmpdir_prefix)
+
+
+def _get_stagedir(original: Callable[[Any], str], runtime: Any) -> str:
+    return original(runtime) if runtime.stagedir else _create_tmpdir(original, runtime)
+
+
+def _create_buffer(original: Callable[..., IO[bytes]], *args: Any, **kwargs: Any) -> IO[bytes]:
+    """The HTTP cache's own copy of a download. With no name, it goes even after a KILL."""
+    if _current() is None or (args, kwargs) != (("rb+",), {"delete": True}):
+        return original(*args, **kwargs)
+    return tempfile.TemporaryFile("rb+")
+
+
+def _create_download(original: Callable[..., IO[bytes]], *args: Any, **kwargs: Any) -> IO[bytes]:
+    scratch = _current()
+    if scratch is None or args or kwargs != {"mode": "wb", "delete": False}:
+        return original(*args, **kwargs)
+
+    def create(path: str) -> IO[bytes]:
+        return open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
+
+    prefix = os.path.join(tempfile.gettempdir(), tempfile.gettempprefix())
+    return scratch.make(prefix, "downloads", scratch.temporary, create)

@@ -1,0 +1,152 @@
+"""Measuring and removing directory trees, in any process. Every function here blocks.
+
+None follows a link or enters a mount. An event loop must call them through `run_isolated`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import stat
+import time
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from .isolated import Progress, ignore_progress
+
+
+class Size(NamedTuple):
+    """The space that a tree takes on disk, and when any of its files last changed."""
+
+    bytes: int
+    changed: float
+
+
+def own_status(path: str) -> os.stat_result | None:
+    """None unless it exists, is no link, and belongs to this user."""
+    try:
+        status = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status if status.st_uid == os.geteuid() and not stat.S_ISLNK(status.st_mode) else None
+
+
+def holds_anything(path: str) -> bool:
+    """Whether it has an entry. A directory that we may not list is taken to have some."""
+    try:
+        with os.scandir(path) as entries:
+            return any(entries)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+def mount_points() -> set[str]:
+    """They are known by name, because even to `lstat` a mount that hangs would block."""
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
+        escaped = (line.split()[4] for line in table)
+        return {os.fsdecode(re.sub(rb"\\(\d{3})", _unescape, path)) for path in escaped}
+    return set()
+
+
+def _unescape(octal: re.Match[bytes]) -> bytes:
+    return bytes([int(octal[1], 8)])
+
+
+class Trees:
+    """One pass over some trees. The paths given to it must have no link above their last part."""
+
+    def __init__(self, progress: Progress = ignore_progress, spare: Collection[str] = ()) -> None:
+        """`remove` leaves the paths in `spare`, wherever it meets them."""
+        self._progress = progress
+        self._spare = spare
+
+    @functools.cached_property
+    def _mounts(self) -> set[str]:
+        return mount_points()
+
+    def measure(self, path: str, until: float = float("inf")) -> Size | None:
+        """None if it would take beyond that time of `time.monotonic`."""
+        total, changed, linked = 0, 0.0, set()
+        for _, status in self._walk(path):
+            if time.monotonic() > until:
+                return None
+            if not stat.S_ISDIR(status.st_mode):
+                changed = max(changed, status.st_ctime)
+                if status.st_nlink > 1:
+                    if status.st_ino in linked:
+                        continue
+                    linked.add(status.st_ino)
+            total += status.st_blocks * 512
+        return Size(total, changed)
+
+    def link_targets(self, paths: Iterable[str]) -> set[str]:
+        """Where the links in these trees lead."""
+        entries = (entry for path in paths for entry in self._walk(path))
+        return {os.path.realpath(path) for path, status in entries if stat.S_ISLNK(status.st_mode)}
+
+    def remove(self, path: str) -> bool:
+        """Remove a file or a tree, read-only or not. Returns whether all of it is gone."""
+        if path in self._mounts:
+            return False
+        self._progress(path)
+        try:
+            parent = _open_directory(os.path.dirname(path), None)
+        except FileNotFoundError:
+            return True
+        try:
+            self._remove(path, parent)
+        finally:
+            os.close(parent)
+        return not os.path.lexists(path)
+
+    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        pending = [top]
+        while pending:
+            path = pending.pop()
+            self._progress(path)
+            if path not in self._mounts:
+                with contextlib.suppress(OSError):
+                    status = os.lstat(path)
+                    yield path, status
+                    if stat.S_ISDIR(status.st_mode):
+                        pending += (os.path.join(path, name) for name in os.listdir(path))
+
+    def _remove(self, path: str, parent: int) -> None:
+        """It works through descriptors, so that swapping a directory for a link leads nowhere."""
+        if path in self._mounts or path in self._spare:
+            return
+        self._progress(path)
+        name = os.path.basename(path)
+        with contextlib.suppress(OSError, RecursionError):
+            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                os.unlink(name, dir_fd=parent)
+                return
+            try:
+                fd = _open_directory(name, parent)
+            except PermissionError:
+                os.chmod(name, 0o700, dir_fd=parent)
+                fd = _open_directory(name, parent)
+            try:
+                if _mount_of(fd) != _mount_of(parent):  # It was mounted since we read the table.
+                    return
+                with contextlib.suppress(OSError):
+                    os.fchmod(fd, 0o700)
+                for inner in os.listdir(fd):
+                    self._remove(os.path.join(path, inner), fd)
+            finally:
+                os.close(fd)
+            os.rmdir(name, dir_fd=parent)
+
+
+def _open_directory(name: str, parent: int | None) -> int:
+    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
+def _mount_of(fd: int) -> object:
+    """A bind mount has the same device as its surroundings, so prefer the kernel's mount id."""
+    with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{fd}") as info:
+        if found := re.search(r"mnt_id:\s*(\d+)", info.read()):
+            return found[1]
+    return os.fstat(fd).st_dev
