@@ -1,0 +1,1 @@
+"""cwltool's own tests, with the plugin on."""
