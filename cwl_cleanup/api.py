@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import Token
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from . import runners
-from .client import context, signal_handling
+from .client import context, notebook, signal_handling
 from .client.cancellation import Cancellation
+from .client.exits import as_chosen, exit_status
 from .client.interrupts import uninterruptible
 from .client.log import warn
 from .client.run import Run
@@ -27,20 +29,25 @@ from .core.settings import Settings
 from .core.steps import StepSpec
 from .system import system
 
+T = TypeVar("T")
+
+_THREAD_UNWINDS_WITHIN = 2.0
+
 
 class Scope:
     """One run. Leaving the `with` block ends whatever it started, and waits for the proof.
 
     The keyword arguments are the settings; those not given come from `CWL_CLEANUP_*` variables.
     A scope installs no signal handlers, and works on any thread. In a forked child it is inert:
-    leaving the block there ends nothing.
+    leaving the block there ends nothing. With `async with`, nothing that it does blocks the loop.
     """
+
+    _token: Token[Run | None]
 
     def __init__(self, **given: object) -> None:
         self._settings = settings.resolve(given)
         self._cancellation = Cancellation()
         self._run: Run | None = None
-        self._cleanup = contextlib.ExitStack()
 
     @property
     def report(self) -> Report | None:
@@ -49,26 +56,72 @@ class Scope:
 
     @uninterruptible
     def __enter__(self) -> Scope:
-        if self._run:
-            raise CleanupError("a Scope is for one run: make a new one")
-        runners.install()
-        self._run = Run(self._settings, self._cancellation)
-        self._cancellation.start()
-        self._cleanup.callback(context.entered.reset, context.entered.set(self._run))
+        self._open()
+        self._token = context.entered.set(self._run)
         return self
 
     @uninterruptible
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        with self._cleanup:
-            if self._run and self._run.pid == os.getpid():
-                self._cleanup.callback(self._cancellation.stop)
-                if isinstance(error, KeyboardInterrupt):
-                    self._cancellation.request(Cause.from_signal(signal.SIGINT.value))
-                elif kind:
-                    self._run.note_ending(Cause("exception", f"{kind.__name__} was raised"))
-                self._run.close()
+        try:
+            self._close(error)
+        finally:
+            context.entered.reset(self._token)
+
+    async def __aenter__(self) -> Scope:
+        from .client.threads import ThreadCall
+
+        was_used = self._run is not None
+        try:
+            await ThreadCall(lambda: self._open().wait_ready()).finish(self._cancel_with_task)
+        except BaseException as error:
+            if not was_used:
+                await ThreadCall(functools.partial(self._close, error)).finish(lambda: None)
+            raise
+        self._token = context.entered.set(self._run)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        from asyncio import CancelledError
+
+        from .client.threads import ThreadCall
+
+        if isinstance(error, CancelledError):
+            self._cancel_with_task()
+        try:
+            await ThreadCall(lambda: self._close(error)).finish(self._cancel_with_task)
+        finally:
+            context.entered.reset(self._token)
+
+    async def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Call a blocking function, such as a runner, on a thread of this scope.
+
+        Cancelling the task cancels the scope, waits until its steps are proved gone, and raises
+        `CancelledError`. After any other cancel, this raises the function's `Cancelled`.
+        """
+        from asyncio import CancelledError
+
+        from .client.threads import ThreadCall
+
+        run = self._open_run()
+
+        def call() -> T:
+            context.entered.set(run)  # The caller may be a task that began outside the block.
+            run.check()
+            return function(*args, **kwargs)
+
+        thread = ThreadCall(call)
+        try:
+            await thread.wait()
+        except CancelledError:
+            self._cancel_with_task()
+            await ThreadCall(run.wait_for_steps).finish(lambda: None)
+            await thread.wait(_THREAD_UNWINDS_WITHIN)
+            raise
+        return thread.result()
 
     def spawn(
         self, argv: Sequence[str | os.PathLike[str]], **options: Any
@@ -78,17 +131,43 @@ class Scope:
         It counts as running until its descendants are gone too. `terminate()` and `kill()` apply to
         all of them. While the scope is cancelled and still open, `wait()` raises `Cancelled`.
         """
-        if self._run is None or self._run.report:
-            raise CleanupError("this Scope is not open: use it inside its `with` block")
-        if self._run.pid != os.getpid():
-            raise CleanupError("this Scope is the parent process's: open a new one after the fork")
         options.setdefault("stdin", subprocess.DEVNULL)
-        return self._run.spawn(StepSpec.tool(self._settings), argv, **options)
+        return self._open_run().spawn(StepSpec.tool(self._settings), argv, **options)
 
     def cancel(self) -> None:
         """Begin to end everything. Safe from any thread or signal handler, and returns at once."""
         if not self.report:
             self._cancellation.request(Cause("request", "the scope was cancelled"))
+
+    def _cancel_with_task(self) -> None:
+        if not self.report:
+            self._cancellation.request(Cause("request", "its task was cancelled"))
+
+    def _open(self) -> Run:
+        if self._run:
+            raise CleanupError("a Scope is for one run: make a new one")
+        runners.install()
+        self._run = Run(self._settings, self._cancellation)
+        self._cancellation.start()
+        return self._run
+
+    def _open_run(self) -> Run:
+        if self._run is None or self._run.report:
+            raise CleanupError("this Scope is not open: use it inside its `with` block")
+        if self._run.pid != os.getpid():
+            raise CleanupError("this Scope is the parent process's: open a new one after the fork")
+        return self._run
+
+    def _close(self, error: BaseException | None) -> None:
+        if self._run and self._run.pid == os.getpid():
+            if isinstance(error, KeyboardInterrupt):
+                self._cancellation.request(Cause.from_signal(signal.SIGINT.value))
+            elif error:
+                self._run.note_ending(Cause("exception", f"{type(error).__name__} was raised"))
+            try:
+                self._run.close()
+            finally:
+                self._cancellation.stop()
 
 
 def enable(**given: object) -> None:
@@ -96,8 +175,15 @@ def enable(**given: object) -> None:
 
     INT, TERM, HUP and QUIT cancel the run, raise `Cancelled` in the main thread, and then end the
     process by that signal. The keyword arguments are the settings, as for `Scope`.
+
+    In a notebook no signal is taken over. An interrupt ends what is running, and the kernel lives.
     """
-    enable_with(settings.resolve(given))
+    chosen, shell = settings.resolve(given), notebook.running_shell()
+    if shell is None or signal_handling.active:
+        enable_with(chosen)
+    elif notebook.active is None or notebook.active.run.report:
+        runners.install()
+        notebook.active = notebook.Notebook(shell, chosen)
 
 
 @uninterruptible
@@ -112,12 +198,15 @@ def enable_with(chosen: Settings, name: str | None = None, inherit: Sequence[int
     if handling.run and (handling.cancellation.cause or not handling.run.report):
         return handling.run
     runners.install()
+    handling.exit_status = lambda cause: as_chosen(exit_status(cause), chosen.exit_by)
     program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0] else "python"
     return handling.open(chosen, name or program, inherit=inherit)
 
 
 def shutdown() -> Report:
     """End what `enable()` has been tracking, and wait for the proof. Safe to call again."""
+    if notebook.active and notebook.active.run.pid == os.getpid():
+        return notebook.active.close()
     if signal_handling.active and signal_handling.active.run:
         return signal_handling.active.run.close()
     now, host = time.time(), system.host_identity()["host"]

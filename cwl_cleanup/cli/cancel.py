@@ -35,7 +35,7 @@ _RUNNER_EXITS_WITHIN = 3.0
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="an id, the start of one, a name or a job store")
+    parser.add_argument("run", metavar="RUN", help=lookup.HELP)
     parser.add_argument("--grace", metavar="TIME", help="instead of the run's own grace period")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

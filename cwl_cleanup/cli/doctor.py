@@ -45,8 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    checks = [Check("platform", OK, f"{system.name}; the guarantee is {system.guarantee}")]
-    checks += [*_settings(), *_registry(), *_runners(), _self_test(), *_engines()]
+    checks = [*_platform(), *_settings(), *_registry(), *_runners(), _self_test(), *_engines()]
     if args.json:
         output.show_json({"checks": [check._asdict() for check in checks]})
     else:
@@ -58,6 +57,14 @@ def main(args: argparse.Namespace) -> int:
             rows += [[("", ""), ("", ""), (f"To mend: {check.remedy}", "")]] if check.remedy else []
         output.show(output.table(rows))
     return int(any(check.status == FAILED for check in checks))
+
+
+def _platform() -> Iterator[Check]:
+    detail = f"{system.name}; the guarantee is {system.guarantee}"
+    yield Check("platform", NOTE if system.warning else OK, detail)
+    if system.hides_processes:
+        detail = "/proc has hidepid, so a setuid tool is still ended, but `ps` cannot show it"
+        yield Check("hidepid", NOTE, detail)
 
 
 def _settings() -> Iterator[Check]:
@@ -110,15 +117,16 @@ def _runners() -> Iterator[Check]:
         elif not runner_command.is_runner([path]):
             yield Check(name, NOTE, "neither cwltool nor Toil; `run` keeps it as any other command")
         elif (answer := runner_command.probe([path], "seams")) is None:
-            problem, _, remedy = runner_command.advice(name, path).partition(". ")
-            yield Check(name, FAILED, problem, remedy)
+            yield Check(name, FAILED, *runner_command.advice(name, path))
         elif answer["problem"]:
             problem, _, remedy = answer["problem"].partition(". ")
             yield Check(name, FAILED, problem, remedy or f"reinstall {name}")
         else:
-            yield Check(
-                name, OK, f"{answer['version']}: the hook is active, and every patch applies"
-            )
+            detail = f"{answer['version']} in {answer['python']}: the hook is active"
+            yield Check(name, OK, f"{detail}, and every patch applies")
+            if answer.get("is_compiled"):
+                detail = "cwltool is compiled, so with the plugin on it is loaded from its sources"
+                yield Check("compiled", NOTE, detail, "import cwl_cleanup before cwltool")
 
 
 def _engines() -> Iterator[Check]:

@@ -97,7 +97,9 @@ def _reports(registry: Registry, wanted: str | None) -> list[ReportRecord]:
     reports = list(registry.reports())
     if wanted is None:
         return reports
-    runs = {run["id"]: run for run in lookup.matches([r["run"] for r in reports], wanted)}
+    runs = {
+        run["id"]: run for run in lookup.matches([r["run"] for r in reports], wanted, by_part=False)
+    }
     if not runs:
         is_live = lookup.matches([run for run, _ in registry.runs()], wanted)
         why = "has not ended" if is_live else "matches no run that has ended"

@@ -1,4 +1,4 @@
-"""Show how a run ended: the cause, what was sent to what and when, and what is unconfirmed.
+"""Show how a run ended: what failed, was cancelled, kept or unconfirmed; then its timelines.
 
 With no RUN, the run that ended last. Exits 3 if anything could not be confirmed gone.
 """
@@ -10,12 +10,14 @@ import time
 from collections import Counter, defaultdict
 
 from ..core import verdict
+from ..core.cause import signal_name
 from ..core.errors import CleanupError
-from ..core.records import ReportRecord
+from ..core.records import ReportRecord, RunHeading, StepRow
 from ..core.registry import Registry
+from ..core.text import counted, listed, size
 from ..system.registry_access import open_registry
-from . import UNCONFIRMED_STATUS, lookup, output
-from .output import Line, Span
+from . import UNCONFIRMED_STATUS, lookup, output, timeline
+from .output import Line
 
 EXAMPLES = """examples:
   cwl-cleanup report
@@ -23,23 +25,12 @@ EXAMPLES = """examples:
   cwl-cleanup report 3f9a --json
 """
 
-_WIDTH = 30
-_MOST_ROWS = 60
-_ENDINGS: dict[str | None, Span] = {
-    "itself": ("left by itself", "green"),
-    "notify": ("left on notify", "green"),
-    "kill": ("killed", "yellow"),
-    "removal": ("removed", "yellow"),
-    "cancel": ("cancelled", "yellow"),
-    "command": ("succeeded", "green"),
-    None: ("UNCONFIRMED", "bold red"),
-}
+_MOST_FAILURES = 5
+_KILL = 9
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help="an id, the start of one, a name or a job store"
-    )
+    parser.add_argument("run", metavar="RUN", nargs="?", help=lookup.HELP)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -53,38 +44,45 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _find(registry: Registry, wanted: str | None) -> ReportRecord:
-    by_prefix: dict[str, ReportRecord] = {}
-    a_job = None
+    """Of runs that had one name, or ran in one place, the latest."""
+    found: dict[str, ReportRecord] = {}
     for data in registry.reports():
         run = data["run"]
-        if wanted and not lookup.matches([run], wanted):
-            continue
-        if wanted and run["id"].startswith(wanted) and run["name"] != wanted:
-            by_prefix.setdefault(run["id"], data)
-        elif run["leader"]:
-            a_job = a_job or data  # only if this node has no report of a whole run
-        else:
-            return data  # of a name, the latest
-    if by_prefix:
-        runs = [data["run"] for data in by_prefix.values()]
-        return by_prefix[lookup.only_one(runs, wanted or "", "so give more of the id")["id"]]
-    if a_job:
-        return a_job
+        if not wanted or lookup.matches([run], wanted):
+            if not run["leader"] and wanted in (None, "", run["id"], run["name"]):
+                return data
+            found.setdefault(run["id"], data)
+    runs = [data["run"] for data in found.values()]
+    runs = lookup.matches(runs, wanted) if wanted else runs
+    # A Toil job's report is shown only if this node has none of a whole run.
+    runs = [run for run in runs if not run["leader"] or run["id"] == wanted] or runs[:1]
+    if runs:
+        by_place = {_identity(run, wanted or ""): run for run in reversed(runs)}
+        return found[lookup.only_one([*by_place.values()], wanted or "", "so give more")["id"]]
     if wanted and lookup.matches([run for run, _ in registry.runs()], wanted):
         raise CleanupError(f"{wanted!r} has no report yet; `cwl-cleanup ps` shows its state")
     raise CleanupError(f"no report matches {wanted!r}" if wanted else "no run has ended yet")
 
 
+def _identity(run: RunHeading, wanted: str) -> str | None:
+    return run["id"] if run["id"].startswith(wanted) else run["job_store"] or run.get("directory")
+
+
 def _draw(data: ReportRecord) -> list[Line]:
-    run, cause = data["run"], data["cause"]
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(cause["at"]))
-    ran = output.duration(cause["at"] - run["started"])
+    run, steps = data["run"], data.get("steps", [])
+    where = f" by {run['user']}" if run.get("user") else ""
+    where += f" in {run['directory']}" if run.get("directory") else ""
+    failed = [step for step in steps if step["state"] == "failed"]
     lines: list[Line] = [
-        [(run["id"], "cyan"), (f" {run['name']}", "bold"), f" on {run['host']}"],
-        [f"Ended {when}, after {ran}: {cause['detail']}"],
+        [(run["id"], "cyan"), (f" {run['name']}", "bold"), f" on {run['host']}{where}"],
+        _ending(data),
+        *([(_failure(step, run["host"]), "red")] for step in failed[:_MOST_FAILURES]),
     ]
-    if data["resources"]:
-        lines += [[""], *_timeline(data), [""]]
+    if len(failed) > _MOST_FAILURES:
+        lines.append([f"and {counted(len(failed) - _MOST_FAILURES, 'more step')} failed"])
+    if cancelled := [step["name"] for step in steps if step["state"] == "cancelled"]:
+        number = len(cancelled) + data.get("steps_left_out", {}).get("cancelled", 0)
+        lines.append([f"Cancelled {counted(number, 'step')}: {listed(cancelled)}"])
     by_host: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for job in data["acknowledgements"]:
         by_host[job["host"] or "in the queue"][job["state"]] += 1
@@ -93,43 +91,39 @@ def _draw(data: ReportRecord) -> list[Line]:
     lines += (
         [f"Spared {s['kind']} {s['name']} on {s['host']}: {s['why']}"] for s in data["spared"]
     )
-    lines += output.kept_lines(data, most=len(data["kept"]))
+    lines += output.kept_lines(data)
     doubts = list(map(output.doubt, verdict.unconfirmed(data)))
-    return [*lines, *(doubts or [[("Nothing is unconfirmed.", "green")]])]
+    lines += doubts or [[("Nothing is unconfirmed.", "green")]]
+    return [*lines, *timeline.steps(data), *timeline.resources(data)]
 
 
-def _timeline(data: ReportRecord) -> list[Line]:
-    zero = data["cause"]["at"]
-    times = [event["at"] for outcome in data["resources"] for event in outcome["events"]]
-    span = max(max(times, default=zero) - zero, 0.01)
-    scale = "0s".ljust(_WIDTH - 8) + f"{span:.2f}s".rjust(8)
-    rows: list[list[Span]] = [
-        [(text, "bold") for text in ("RESOURCE", "STEP", scale, "END", "SENT")]
-    ]
-    for outcome in data["resources"][-_MOST_ROWS:]:
-        ended_by = outcome["ended_by"] if verdict.is_gone(outcome) else None
-        word, style = _ENDINGS.get(ended_by, (ended_by or "", ""))
-        sent = ", ".join(f"{e['action']} at {e['at'] - zero:+.2f}s" for e in outcome["events"][:-1])
-        name = f"{outcome['kind']} {outcome['name']}"
-        name = name if len(name) <= 44 else f"{name[:24]}...{name[-17:]}"
-        bar = _bar([(event["at"] - zero) / span for event in outcome["events"]])
-        rows.append(
-            [(name, ""), (outcome["step"] or "", ""), (bar, style), (word, style), (sent, "dim")]
-        )
-    more = len(data["resources"]) - _MOST_ROWS
-    return [
-        *output.table(rows),
-        *([[f"and {more} earlier; --json has them all"]] if more > 0 else []),
-    ]
+def _ending(data: ReportRecord) -> Line:
+    cause, status = data["cause"], data.get("exit_status")
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(cause["at"]))
+    rest = f" {when}, after {output.duration(cause['at'] - data['run']['started'])}"
+    rest += "" if status is None else f", with exit status {status}"
+    rest += "" if cause["kind"] == "finished" and status is not None else f": {cause['detail']}"
+    if cause["kind"] in ("runner-died", "warden-died"):
+        return [("Died", "bold red"), rest]
+    if cause["kind"] not in ("finished", "exception", "fail-fast"):
+        return [("Cancelled", "bold yellow"), rest]
+    if status == 0:
+        return [("Succeeded", "bold green"), rest]
+    # Without its status, a failed step does not tell how the run went: it may have been retried.
+    has_failed = status or cause["kind"] != "finished"
+    return [("Failed", "bold red") if has_failed else ("Ended", "bold"), rest]
 
 
-def _bar(fractions: list[float]) -> str:
-    """A dot for each thing sent, and a stroke where it ended. Earlier events fall off the left."""
-    line, dot, stop = "─●┤" if output.can_draw() else "-o|"
-    places = [round(fraction * (_WIDTH - 1)) for fraction in fractions if fraction >= 0]
-    if not places:
-        return "(earlier)" if fractions else ""
-    cells = [" "] * places[0] + [line] * (places[-1] - places[0]) + [stop]
-    for place in places[:-1]:
-        cells[min(place, len(cells) - 1)] = dot
-    return "".join(cells)
+def _failure(step: StepRow, here: str) -> str:
+    how = step["detail"] or f"exit status {step['exit_status']}"
+    is_kill = not step["detail"] and _KILL in (step["signal"], (step["exit_status"] or 0) - 128)
+    if step["signal"] and not step["detail"]:
+        how = f"killed by {signal_name(step['signal'])}, which cwl-cleanup did not send"
+    elif is_kill:
+        how += ", as after a SIGKILL, which cwl-cleanup did not send"
+    if is_kill:
+        peak = step["peak_memory"]
+        how += "; out of memory?" + ("" if peak is None else f" Its peak was {size(peak)}")
+    return (
+        f"Step {step['name']}{'' if step['host'] == here else ' on ' + step['host']} failed: {how}"
+    )

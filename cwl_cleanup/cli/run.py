@@ -15,7 +15,7 @@ import sys
 
 from .. import activation
 from ..api import enable_with
-from ..client.exits import die
+from ..client.exits import as_chosen, die
 from ..client.log import warn
 from ..core import settings
 from ..core.errors import CleanupError
@@ -77,9 +77,10 @@ def _probe(runner: list[str]) -> runner_command.ProbeAnswer | None:
         return None
     answer = runner_command.probe(runner)
     if answer is None:
+        problem, remedy = runner_command.advice(runner[0], path)
         warn(
-            f"{runner_command.advice(runner[0], path)}. For now it runs under one keeper: its "
-            "processes are ended, but its containers, batch jobs and cache are not protected"
+            f"{problem}. For now it runs under one keeper: its processes are ended, but its "
+            f"containers, batch jobs and cache are not protected. To mend: {remedy}"
         )
     return answer
 
@@ -89,7 +90,7 @@ def _run_here(script: str, argv: list[str], given: dict[str, object]) -> int:
 
     sys.argv = [script, *argv[1:]]
     sys.path[0] = os.path.dirname(script)  # as if it had been run itself
-    enable_with(settings.resolve(given))
+    activation.note_exit_status(enable_with(settings.resolve(given)))
     runpy.run_path(script, run_name="__main__")
     return 0
 
@@ -109,7 +110,8 @@ def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, obj
         process = run.spawn(spec, argv, env=env, pass_fds=inherit)
     except OSError as error:
         warn(f"cannot run {argv[0]}: {error.strerror}")
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        run.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
+        return run.exit_status
     for name in _PASSED_ON:
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: process.send_signal(number))
@@ -117,8 +119,8 @@ def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, obj
     # not run until the command had exited.
     while not process.step.ended.wait(_RUNS_HANDLERS_EVERY):
         pass
-    status = process.wait()
+    run.exit_status = status = process.wait()
     if status < 0:
         run.close()
-        die(status)
+        die(as_chosen(status, run.settings.exit_by))
     return status

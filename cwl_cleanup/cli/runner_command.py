@@ -15,15 +15,19 @@ from .. import activation, startup
 _ANSWERS_WITHIN = 120
 _PREFIXES = ("env", "ionice", "nice", "nohup", "numactl", "stdbuf", "taskset", "time", "timeout")
 _OPTION = re.compile(r"[-\d]|\w+=")
+_INTERPRETER = re.compile(
+    r"""#!(?:/bin/sh\n'''exec' ["']?)?(?P<path>/[^\n"']*/python[\w.]*)["']?(?: |\n)"""
+)
 
 
 class ProbeAnswer(TypedDict, total=False):
-    """What the hook prints. `version` and `problem` come only if the patches were checked."""
+    """What the hook prints. The last three come only if the patches were checked."""
 
     python: str
     parent: int
     version: str
     problem: str | None
+    is_compiled: bool
 
 
 def _launcher(argv: list[str]) -> list[str]:
@@ -51,13 +55,14 @@ def within(argv: list[str]) -> list[str] | None:
 
 
 def interpreter(script: str) -> str | None:
+    """The Python that the script names. An installer puts a long path in a second line, for sh."""
     try:
         with open(script, "rb") as file:
-            first = os.fsdecode(file.readline(1024)).strip()
+            head = os.fsdecode(file.read(2048))
     except OSError:
         return None
-    path = first.removeprefix("#!")
-    return path if path != first and os.path.basename(path).startswith("python") else None
+    found = _INTERPRETER.match(head)
+    return found["path"] if found else None
 
 
 def shares_our_python(script: str) -> bool:
@@ -96,9 +101,8 @@ def probe(argv: list[str], depth: str = "hook") -> ProbeAnswer | None:
     return None
 
 
-def advice(name: str, path: str) -> str:
-    python = interpreter(path) or "PYTHON"
-    return (
-        f"the Python environment of {name} ({path}) lacks the plugin. Install cwl-cleanup there, "
-        f"from its source directory: {python} -m pip install ."
-    )
+def advice(name: str, path: str) -> tuple[str, str]:
+    """For a runner whose hook does not answer: the problem, and the command that mends it."""
+    from . import installation
+
+    return installation.advice(name, path, interpreter(path))

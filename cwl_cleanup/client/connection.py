@@ -58,6 +58,8 @@ class Connection:
         """
         self.report: ReportRecord | None = None
         self.folder: str | None = None
+        self.is_ready = threading.Event()
+        """Set once the warden has answered, or has died."""
         self.steps: dict[int, StepHandle] = {}
         """The steps that are not over."""
         self._hello = hello
@@ -224,6 +226,7 @@ class Connection:
                 self._answers[message["id"]].put(message["remaining"])
             case "ready":
                 self.folder = self._sampler.folder.path = message["folder"]
+                self.is_ready.set()
             case "warning":
                 self._listener.warn(message["text"])
             case "closed":
@@ -260,6 +263,7 @@ class Connection:
         with self._queueing:
             self._is_closed = True
             self._outbox.put(None)
+        self.is_ready.set()
         self._writer.join()
         self._socket.close()
         self._stderr.close()

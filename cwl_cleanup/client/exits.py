@@ -19,6 +19,11 @@ def exit_status(cause: Cause) -> int:
     return {"timeout": _TIMEOUT_STATUS, "request": -signal.SIGTERM}.get(cause.kind, 1)
 
 
+def as_chosen(status: int, exit_by: str) -> int:
+    """That status, or what a shell would show for it if the setting `exit_by` says so."""
+    return exit_code(status) if exit_by == "status" else status
+
+
 def exit_code(status: int) -> int:
     """What a shell would show for that status."""
     return 128 - status if status < 0 else status

@@ -23,6 +23,7 @@ from ..core.records import (
     ReportRecord,
     ResourceRecord,
     RunInfo,
+    StepState,
 )
 from ..core.report import Findings, Report
 from ..core.settings import Settings
@@ -31,6 +32,7 @@ from ..system import system
 from ..system.registry_access import registry_root
 from .cancellation import Cancellation
 from .connection import Connection
+from .exits import exit_code, exit_status
 from .interrupts import uninterruptible
 from .log import Log
 from .popen import KeptPopen, program_name
@@ -103,6 +105,9 @@ class Run:
             "job_store": None,
             "leader": leader,
             "resume": None,
+            "exit_status": None,
+            "user": _user_name(),
+            "directory": _working_directory(),
         }
         self.ending = FINISHED
         """Why the run ends, if it is not cancelled."""
@@ -110,6 +115,10 @@ class Run:
         """The most time that any step so far is entitled to in a cancel."""
         self.report: Report | None = None
         """Set once the run has closed."""
+        self.exit_status: int | None = None
+        """What the process is about to exit with, if that is known and the run is not cancelled."""
+        self.decides_exit = signals is not None and leader is None
+        """Whether a cancel of this run is what gives the process its exit status."""
         self.on_warning: Callable[[str], object] = lambda text: None
         self.on_stopped_step: Callable[[], object] = lambda: None
         self._ending_at: float | None = None
@@ -155,6 +164,10 @@ class Run:
         self.cancellation.check()
         if self.report:
             raise Cancelled("the run is over")
+
+    def wait_ready(self) -> None:
+        """Block until the warden has started, so that the first step need not wait for that."""
+        self._connection.is_ready.wait()
 
     def next_number(self) -> int:
         """A number that this run gives out only once."""
@@ -218,6 +231,13 @@ class Run:
         if not self.report:
             self.check()
 
+    def judge(self, step: StepHandle, state: StepState, why: str | None) -> None:
+        """For a step that has ended: correct what the report concluded from its exit status."""
+        name, started = step.record["name"], step.record["started"]
+        self._connection.post(
+            {"type": "judge", "name": name, "started": started, "state": state, "detail": why}
+        )
+
     def register(self, record: ResourceRecord, key: str | None = None) -> Registration:
         """Call this before the resource exists. `resources/kinds.py` lists the kinds of record."""
         registration = Registration(self._connection, key or str(self.next_number()))
@@ -280,6 +300,7 @@ class Run:
                 "type": "close",
                 "cause": cause.to_record(),
                 "at": self._ending_at,
+                "exit_status": self._exit_code(),
                 "findings": self._findings.to_record(),
                 "acknowledgements": self._acknowledgements,
             }
@@ -297,6 +318,12 @@ class Run:
                 self.log.say(line)
             self.log.say(str(self.report))
         self.log.close()
+
+    def _exit_code(self) -> int | None:
+        cause = self.cancellation.cause
+        if cause and self.decides_exit:
+            return exit_code(exit_status(cause))
+        return None if self.exit_status is None else exit_code(self.exit_status) % 256
 
     def _patience(self) -> float:
         return max(self.longest_allowance, self.cancellation.grace or 0) + _WARDEN_ANSWERS_WITHIN
@@ -332,6 +359,21 @@ class Run:
             if step.stopped:
                 self.on_stopped_step()
             self.log.step_ended(step.record["name"], findings, bool(step.stopped))
+
+
+def _user_name() -> str:
+    try:
+        import pwd
+
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except (ImportError, KeyError):  # On Windows, and in a container whose user has no name.
+        return system.user()
+
+
+def _working_directory() -> str | None:
+    with contextlib.suppress(FileNotFoundError):
+        return os.getcwd()
+    return None
 
 
 def _start_error(step: StepHandle) -> Exception:

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.cause import Cause
 from ..core.errors import Cancelled, CleanupError
+from ..core.messages import FORWARDED
 from ..core.settings import Settings
 from ..system import system
 from . import context
@@ -67,13 +68,15 @@ class SignalHandling:
         if threading.current_thread() is not threading.main_thread():
             raise CleanupError("enable() needs the main thread; on others, use a Scope")
         active = self
-        signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
+        theirs = signal.set_wakeup_fd(self._wakeup_writer.fileno(), warn_on_full_buffer=False)
+        if theirs != -1:  # asyncio's handlers work only through it, and ours can do without.
+            signal.set_wakeup_fd(theirs)
         for number in system.cancel_signals:
             self._handle(number, self.on_signal)
         if _INTERRUPT:
             self._handle(_INTERRUPT, self._on_interrupt)
             self._handle(signal.SIGTSTP, self._on_suspend)
-            self._handle(signal.SIGCONT, lambda number, frame: None)
+            self._handle(signal.SIGCONT, lambda number, frame: self._forward(number))
             os.register_at_fork(after_in_child=self._after_fork)
         self._print_exception, sys.excepthook = sys.excepthook, self._on_exception
         atexit.register(self.exit)
@@ -112,6 +115,7 @@ class SignalHandling:
     def on_signal(self, number: int, frame: FrameType | None) -> None:
         """The handler of the signals that cancel."""
         self.cancellation.request(Cause.from_signal(number))
+        self._forward(number)
 
     @uninterruptible
     def exit(self, stuck: bool = False) -> None:
@@ -140,14 +144,17 @@ class SignalHandling:
 
     @uninterruptible
     def _on_suspend(self, number: int, frame: FrameType | None) -> None:
-        # The warden has heard of it through the wake-up socket, and stops the tools.
+        self._forward(number)  # The warden stops the tools.
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         signal.signal(number, self._on_suspend)
-        # In an orphaned process group the kernel never stopped us, so no CONT will come. The
-        # socket does not block.
+        # In an orphaned process group the kernel never stopped us, so no CONT will come.
+        self._forward(signal.SIGCONT)
+
+    def _forward(self, number: int) -> None:
+        """Tell the warden, in case asyncio has the wake-up descriptor. The socket never blocks."""
         with contextlib.suppress(OSError):
-            self._wakeup_writer.send(bytes([signal.SIGCONT]))
+            self._wakeup_writer.send(bytes([FORWARDED + number]))
 
     def _on_cancel(self) -> None:
         cause = self.cancellation.cause
@@ -188,6 +195,7 @@ class SignalHandling:
         elif not (self.cancellation.cause and isinstance(error, Cancelled)):
             self._print_exception(kind, error, trace)
         if self.run:
+            self.run.exit_status = 1
             self.run.note_ending(Cause("exception", f"{kind.__name__} was raised"))
 
     def _after_fork(self) -> None:

@@ -17,11 +17,15 @@ from .records import (
     ResourceRecord,
     RunInfo,
     StepRecord,
+    StepState,
     StoredIdentity,
 )
 
 PROTOCOL = 2
 """Raise this with any change here. The first release sent no number."""
+
+FORWARDED = 128
+"""Added to a signal's number when a Python handler, and not the C one, writes it to the warden."""
 
 
 def unhandled(message: NoReturn) -> NoReturn:
@@ -153,6 +157,16 @@ class WantsTerminal(TypedDict):
     name: str
 
 
+class Judge(TypedDict):
+    """The runner has judged a step otherwise than its exit status suggested."""
+
+    type: Literal["judge"]
+    name: str
+    started: float
+    state: StepState
+    detail: str | None
+
+
 class Describe(TypedDict):
     """The runner has learned more about its run, such as the workflow's name."""
 
@@ -200,6 +214,7 @@ class Close(TypedDict):
     type: Literal["close"]
     cause: CauseRecord
     at: float | None
+    exit_status: int | None
     findings: FindingsRecord
     acknowledgements: list[Acknowledgement]
 
@@ -324,7 +339,9 @@ class Called(TypedDict):
 StepOrder = Stop | Signal | WantsTerminal
 StepNews = Started | Refused | Ended | Warn
 
-RunnerToWarden = Hello | Start | StepOrder | Describe | Register | Release | End | Cancel | Close
+RunnerToWarden = (
+    Hello | Start | StepOrder | Judge | Describe | Register | Release | End | Cancel | Close
+)
 WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
 WardenToKeeper = Start | StepOrder | JobControl | Called
 KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call

@@ -41,6 +41,7 @@ CauseKind = Literal[
 State = Literal["active", "cancelling", "gone", "unconfirmed"]
 EndedBy = Literal["itself", "notify", "kill", "removal", "cancel", "command"]
 Role = Literal["tool", "helper", "evaluator", "monitor", "submitter", "worker"]
+StepState = Literal["succeeded", "failed", "cancelled"]
 JobState = Literal["acknowledged", "withdrawn", "unacknowledged"]
 
 
@@ -111,7 +112,27 @@ class KeptOutput(TypedDict):
     proof: DirectoryProof | None
 
 
+class StepRow(TypedDict):
+    """How one of the user's steps went. `detail` is why we stopped it, or why the runner failed it.
+
+    A figure is None where it is unknown, or would mislead.
+    """
+
+    name: str
+    host: str
+    started: float
+    seconds: float
+    state: StepState
+    detail: str | None
+    exit_status: int | None
+    signal: int | None
+    cpu: float | None
+    peak_memory: int | None
+
+
 class _FindingsAdditions(TypedDict, total=False):
+    steps: list[StepRow]
+    steps_left_out: dict[str, int]
     kept_outputs: list[KeptOutput]
 
 
@@ -131,7 +152,12 @@ class Acknowledgement(TypedDict):
     state: JobState
 
 
-class RunHeading(TypedDict):
+class _HeadingAdditions(TypedDict, total=False):
+    user: str | None
+    directory: str | None
+
+
+class RunHeading(_HeadingAdditions):
     """The fields by which a user knows a run, in the registry and in its report."""
 
     id: str
@@ -152,7 +178,11 @@ class _Resumable(TypedDict, total=False):
     resume: str | None
 
 
-class ReportRecord(FindingsRecord, _Resumable):
+class _ReportAdditions(_Resumable, total=False):
+    exit_status: int | None
+
+
+class ReportRecord(FindingsRecord, _ReportAdditions):
     """A whole report. docs/formats.md describes it for users."""
 
     version: int
@@ -179,7 +209,7 @@ class RunOwner(HostIdentity):
     owner: StoredIdentity
 
 
-class RunInfo(RunHeading, RunOwner, _Resumable):
+class RunInfo(RunHeading, RunOwner, _ReportAdditions):
     """What the runner knows of its run. `resume` tells the user how to go on after a cancel."""
 
     grace: float

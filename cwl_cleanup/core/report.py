@@ -22,6 +22,7 @@ from .records import (
     Spared,
     TimedCause,
 )
+from .step_table import StepTable
 from .text import counted, listed, printable
 
 VERSION = 1
@@ -36,6 +37,7 @@ class Findings:
         self.resources: list[Outcome] = []
         self.spared: list[Spared] = []
         self.kept: list[KeptOutput] = []
+        self.steps = StepTable()
 
     def add(self, other: FindingsRecord) -> None:
         """Take in more findings. Old ones may be dropped, but never one that is unconfirmed."""
@@ -47,6 +49,7 @@ class Findings:
         self.resources += other["resources"]
         self.spared += other["spared"]
         self.kept += kept_outputs(other)
+        self.steps.add(other.get("steps", ()), other.get("steps_left_out", {}))
 
     def keep(self, directory: str, step: str, host: str) -> None:
         """Note the output directory of a step that was cut short. It may turn out to be empty."""
@@ -64,6 +67,8 @@ class Findings:
             "spared": self.spared,
             "kept": [entry["path"] for entry in self.kept],
             "kept_outputs": self.kept,
+            "steps": self.steps.rows,
+            "steps_left_out": dict(self.steps.left_out),
         }
 
 
@@ -93,12 +98,14 @@ def assemble(
     findings: Findings,
     acknowledgements: Sequence[Acknowledgement] = (),
     resume: str | None = None,
+    exit_status: int | None = None,
 ) -> ReportRecord:
     """The report of a run that ends now."""
     report: ReportRecord = {
         "version": VERSION,
         "run": {**heading(run), "ended": time.time()},
         "cause": cause,
+        "exit_status": exit_status,
         **findings.to_record(),
         "unconfirmed": [],
         "acknowledgements": list(acknowledgements),
@@ -117,6 +124,8 @@ def heading(run: RunHeading) -> RunHeading:
         "started": run["started"],
         "job_store": run["job_store"],
         "leader": run["leader"],
+        "user": run.get("user"),
+        "directory": run.get("directory"),
     }
 
 

@@ -98,6 +98,12 @@ def _name(value: object) -> str:
     return value.strip()
 
 
+def _way_to_exit(value: object) -> str:
+    if _word(value) not in ("signal", "status"):
+        raise ValueError
+    return _word(value)
+
+
 def _new_file(value: Any) -> str:
     path: str = os.path.abspath(os.path.expanduser(os.fsdecode(value)))
     # The warden writes it, and to the warden /dev/stdout is not what it is to us.
@@ -125,6 +131,7 @@ _SPARE_LIST = NAMES._replace(parse=_spare_list)
 _TIME_OR_OFF = Kind(_duration_or_off, "a time such as 30s, 2m or 1h30m, or off", "TIME")
 _SIGNAL = Kind(_signal, "a signal that ends a process, such as TERM, SIGINT or 15", "SIGNAL")
 _NAME = Kind(_name, "a text that is not empty", "NAME")
+_WAY_TO_EXIT = Kind(_way_to_exit, "signal or status", "HOW")
 _FILE = Kind(_new_file, "the path of a plain file, in a directory that can be written", "FILE")
 
 
@@ -162,6 +169,9 @@ class Settings(NamedTuple):
     keep_outputs: Annotated[
         bool, SWITCH, "after a cancel, leave the steps' outputs on disk (default: on)"
     ] = True
+    exit_by: Annotated[
+        str, _WAY_TO_EXIT, "`status` exits with 128 plus the signal, in place of dying by it"
+    ] = "signal"
 
 
 KINDS: dict[str, Kind] = {name: get_args(a)[1] for name, a in Settings.__annotations__.items()}

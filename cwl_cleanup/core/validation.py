@@ -57,6 +57,9 @@ def _check_for(annotation: Any) -> _Check:
     if origin in (Union, types.UnionType):
         checks = [_check_for(argument) for argument in arguments]
         return lambda value: checks[0](value) if all(check(value) for check in checks) else None
+    if origin is dict:
+        check = _check_for(list[arguments[1]])  # type: ignore[valid-type]
+        return lambda value: check(list(value.values())) if type(value) is dict else _WRONG
     if origin is not None:  # JSON has only one kind of sequence.
         check = _check_for(arguments[0])
         return lambda value: (

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import math
 import os
+import socket
+import time
 from collections.abc import Callable
 
 from ..core.messages import (
@@ -16,15 +18,16 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import FindingsRecord, KeeperEntry, StepRecord
+from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, StepState
 from ..core.registry import RunFolder
 from ..core.report import Findings
 from ..core.states import Grace
+from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..resources.containers.engine import Share
 from ..system import system
 from ..system.channel import close_all, from_wire
-from ..system.interface import Child, Identity, Process, Tree
+from ..system.interface import Child, Identity, Process, Tree, Usage
 from ..system.reactor import Reactor
 from ..teardown.step import StepTeardown, must_be_stored
 from .leftovers import Harm, Leftovers
@@ -57,6 +60,7 @@ class Keeper:
         myself = system.process(os.getpid())
         assert myself
         self._identity = myself.identity
+        self._host = socket.gethostname()
         self._tree: Tree | None = None
         self._child: Child | None = None
         self._stopped: str | None = None
@@ -66,6 +70,7 @@ class Keeper:
         """Start the step, and close the descriptors. The keeper must have no other step."""
         step, launch = message["step"], message["launch"]
         self.step, self._stopped, self._grace = step, None, None
+        self._reactor.usage = Usage()
         self._save(None)  # First, so that no process ever exists without a record.
         env = _environment(launch)
         undo = self._before_spawn(message["attributes"])
@@ -199,8 +204,22 @@ class Keeper:
         self._after_teardown()
         if leftovers and not (any(harm) or self._stopped or has_command):
             harm = leftovers.harm_of_ending()
+        if step["role"] == "tool":
+            findings["steps"] = [self._row(step, child, harm.failure)]
         self._stopped = self._stopped or harm.failure
         self._report(step, child, findings, teardown.left_alone, harm.doubt)
+
+    def _row(self, step: StepRecord, child: Child, failure: str | None) -> StepRow:
+        status = child.returncode
+        state: StepState = "succeeded" if status == 0 and not failure else "failed"
+        state = "cancelled" if self._stopped else state
+        row = new_row(step, self._host, time.time(), state, self._stopped or failure)
+        if status is not None:
+            row["exit_status"], row["signal"] = (status, None) if status >= 0 else (None, -status)
+        # A container's or an MPI job's work is done by processes that we never reap.
+        if system.can_fork and not (step["container"] or step["adopted"] or step["launcher"]):
+            row["cpu"], row["peak_memory"] = self._reactor.usage
+        return row
 
     def _report(
         self,
@@ -224,7 +243,7 @@ class Keeper:
                 "retired": self.retired,
             }
         )
-        if not (was_heard or keep_entry):
+        if keep_entry or not was_heard:
             self._save(findings)  # For whoever writes the report in the warden's place.
             self.retired = keep_entry = True
         self._forget_step(keep_entry)

@@ -36,6 +36,13 @@ def find_source(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
     return spec
 
 
+def is_installed(name: str) -> bool:
+    """Whether this module, whose package is imported, is installed in compiled form."""
+    path = getattr(sys.modules.get(name.rpartition(".")[0]), "__path__", None)
+    found = PathFinder.find_spec(name, path)
+    return bool(found and _source_of(found.origin))
+
+
 def why_unpatchable() -> str | None:
     """None, unless a package that we patch is loaded in compiled form; then, what the user can do.
 

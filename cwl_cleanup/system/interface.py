@@ -48,6 +48,22 @@ class Process(NamedTuple):
         return self.pid, self.start
 
 
+class Usage(NamedTuple):
+    """What reaped processes used: their seconds of CPU, and the bytes that the largest held."""
+
+    cpu: float = 0.0
+    peak_memory: int = 0
+
+
+class ChildChange(NamedTuple):
+    """A child has exited with `status`, or has been stopped by the signal `stopped_by`."""
+
+    pid: int
+    status: int | None
+    stopped_by: str | None
+    usage: Usage
+
+
 class Result(NamedTuple):
     """How a helper command ended. `errors` is the end of its stderr."""
 
@@ -140,6 +156,8 @@ class Platform(ABC):
     """Whether keepers are processes. If not, they are tasks in the warden."""
     adopts_orphans = False
     """Whether a keeper finds a step's processes without the help of their process group."""
+    hides_processes = False
+    """Whether `processes` may omit some of this user's."""
     warning: str | None = None
     """What every run should be told about this host."""
 
@@ -251,8 +269,8 @@ class Platform(ABC):
     def watch_child(self, child: Child, wake: Callable[[], None]) -> None:
         """See to it that the reactor wakes when the child exits."""
 
-    def reap(self) -> Iterator[tuple[int, int | None, str | None]]:
-        """The pid and either the exit status or the stop signal of each child that has news."""
+    def reap(self) -> Iterator[ChildChange]:
+        """Collect each child that has exited or stopped."""
         return iter(())
 
     def has_children(self) -> bool:

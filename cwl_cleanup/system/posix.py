@@ -17,9 +17,10 @@ from typing import IO, Any
 
 from ..core.cause import signal_name
 from ..core.messages import ProcessAttributes
-from .interface import DENIED, GONE, SENT, Child, EventLoop, Platform, Process
+from .interface import DENIED, GONE, SENT, Child, ChildChange, EventLoop, Platform, Process, Usage
 
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _CANCELS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SURVIVED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _NEEDED = (signal.SIGCHLD, signal.SIGURG, signal.SIGALRM)
@@ -38,7 +39,6 @@ class Posix(Platform):
 
     cancel_signals = _CANCELS
     can_fork = True
-    hides_processes = False
 
     def send_signal(self, process: Process, name: str, group: bool = False) -> str:
         if (process.group if group else process.pid) <= 1:
@@ -159,14 +159,15 @@ class Posix(Platform):
             signal.signal(signal.SIGCHLD, _wake_only)
             wake()  # it may have exited already
 
-    def reap(self) -> Iterator[tuple[int, int | None, str | None]]:
+    def reap(self) -> Iterator[ChildChange]:
         with contextlib.suppress(ChildProcessError):
-            while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
-                pid, status = change
+            while (change := os.wait4(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                pid, status, used = change
                 if os.WIFSTOPPED(status):
-                    yield pid, None, signal_name(os.WSTOPSIG(status))
+                    yield ChildChange(pid, None, signal_name(os.WSTOPSIG(status)), Usage())
                 else:
-                    yield pid, os.waitstatus_to_exitcode(status), None
+                    usage = Usage(used.ru_utime + used.ru_stime, used.ru_maxrss * _MAXRSS_UNIT)
+                    yield ChildChange(pid, os.waitstatus_to_exitcode(status), None, usage)
 
     def original_environment(self) -> dict[str, str]:
         env, myself = dict(os.environ), self.process(os.getpid())

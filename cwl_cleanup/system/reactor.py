@@ -14,7 +14,7 @@ from typing import Any
 from ..core.cause import signal_name
 from ..core.loop import Deadline, Loop
 from . import system
-from .interface import Child, Process, Result
+from .interface import Child, Process, Result, Usage
 
 _LONGEST_BLOCK = 86400.0
 _MOST_STDERR = 2000
@@ -29,6 +29,8 @@ class Reactor(Loop):
         """Children that are ours, not the step's."""
         self.exits = 0
         """How many of the other children have been reaped."""
+        self.usage = Usage()
+        """What those have used. A keeper starts it afresh for each step."""
         self.on_stop: Callable[[int, str], None] = lambda pid, name: None
         self._on_signal: Callable[[str], None] = lambda name: None
         self._children: dict[int, Child] = {}
@@ -79,11 +81,14 @@ class Reactor(Loop):
 
     def reap(self) -> None:
         """Collect every child that has exited."""
-        for pid, status, stop_signal in system.reap():
+        for pid, status, stop_signal, usage in system.reap():
             if stop_signal:
                 self.on_stop(pid, stop_signal)
                 continue
-            self.exits += pid not in self.helpers
+            if pid not in self.helpers:
+                self.exits += 1
+                peak = max(self.usage.peak_memory, usage.peak_memory)
+                self.usage = Usage(self.usage.cpu + usage.cpu, peak)
             self.helpers.discard(pid)
             if pid in self._children:
                 self._children[pid].returncode = status

@@ -22,6 +22,7 @@ from ..core.records import (
 )
 from ..core.registry import Registry, RunFolder
 from ..core.states import Grace
+from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..system import system
 from ..system.interface import Process, Traces
@@ -146,6 +147,11 @@ async def _end_step(
     teardown.client_exited_cleanly = before is not None
     unfinished = before is None or bool(before["kept"])
     findings = await teardown.run(Grace(reactor.clock, grace_of(step, grace)), unfinished)
+    if before and before.get("steps"):
+        findings["steps"] = before["steps"]
+    elif step["role"] == "tool":
+        host, why = system.host_identity()["host"], "it was ended from the registry"
+        findings["steps"] = [new_row(step, host, time.time(), "cancelled", why)]
     young = [p for p in system.processes() if p.start >= found.since]
     others = [p for p in young if p.identity not in teardown.left_alone and p.pid != os.getpid()]
     suspects = dict.fromkeys(

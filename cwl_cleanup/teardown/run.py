@@ -99,7 +99,9 @@ class RunTeardown:
             if was_cut_short and (self.findings.kept or run["job_store"])
             else None
         )
-        return report.assemble(run, cause, self.findings, self.acknowledgements, resume)
+        return report.assemble(
+            run, cause, self.findings, self.acknowledgements, resume, run.get("exit_status")
+        )
 
     async def _write_report(self, warn: Callable[[str], None]) -> ReportRecord:
         data, path = self._draft(), self._run["report"]

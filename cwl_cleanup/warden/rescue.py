@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 
 from ..core.messages import Ended, Start
 from ..core.records import FindingsRecord, KeeperEntry
 from ..core.registry import RunFolder
 from ..core.states import Grace
+from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..keeper.keeper import tool_environment
 from ..system import system
@@ -17,6 +19,7 @@ from ..teardown.recover import traces
 from ..teardown.step import StepTeardown, must_be_stored
 
 _EXITS_WITHIN = 5.0
+_WHY = "its keeper died"
 
 
 class Rescue:
@@ -62,13 +65,16 @@ class Rescue:
         teardown.left_alone = left_alone
         findings = await teardown.run(self._grace, unfinished=True)
         self._tree.close()
+        if self._step["role"] == "tool":
+            host = system.host_identity()["host"]
+            findings["steps"] = [new_row(self._step, host, time.time(), "failed", _WHY)]
         if not must_be_stored(findings):
             self._folder.remove(self._entry)
         return {
             "type": "ended",
             "id": self._step["id"],
             "status": None,
-            "stopped": "its keeper died",
+            "stopped": _WHY,
             "doubt": None,
             "findings": findings,
             "left": [],

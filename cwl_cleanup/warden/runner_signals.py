@@ -1,16 +1,17 @@
 """In the warden: the signals that the runner gets, heard even if none of its Python can run.
 
 Python's C-level signal handler writes each signal's number to the socket that `set_wakeup_fd`
-names. Under `enable()`, the warden holds the other end of that socket.
+names. Under `enable()`, the warden holds the other end of that socket. asyncio may take that
+descriptor away, so the runner's Python handlers write each signal there too.
 """
 
 from __future__ import annotations
 
-import signal
 import socket
 from collections.abc import Callable
 
 from ..core.cause import Cause, signal_name
+from ..core.messages import FORWARDED
 from ..system.reactor import Reactor
 
 # `timeout` and a closing terminal each send their signal twice. That is not a second Ctrl-C.
@@ -33,7 +34,7 @@ class RunnerSignals:
         self._cancel_signals = cancel_signals
         self._cancel = cancel
         self._on_job_control = on_job_control
-        self._first_at: float | None = None
+        self._first_at: dict[bool, float] = {}
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self._read)
 
@@ -46,12 +47,13 @@ class RunnerSignals:
             numbers = b""
         if not numbers:
             self._reactor.forget(self._socket.fileno())
-        for name in map(signal_name, numbers):
-            if name in ("SIGTSTP", "SIGCONT"):
-                self._on_job_control(name)
-            elif name in self._cancel_signals:
-                self._first_at = self._first_at or self._reactor.clock()
-                is_second = self._reactor.clock() > self._first_at + _ONE_SIGNAL_WITHIN
-                self._cancel(
-                    Cause.from_signal(signal.Signals[name].value), 0 if is_second else None
-                )
+        for byte in numbers:
+            is_forwarded, number = byte >= FORWARDED, byte % FORWARDED
+            if signal_name(number) in ("SIGTSTP", "SIGCONT"):
+                self._on_job_control(signal_name(number))
+            elif signal_name(number) in self._cancel_signals:
+                # The two ways are counted apart. If the main thread is busy in C, one signal comes
+                # from the C handler now and from the Python one later, and is no second signal.
+                first_at = self._first_at.setdefault(is_forwarded, self._reactor.clock())
+                is_second = self._reactor.clock() > first_at + _ONE_SIGNAL_WITHIN
+                self._cancel(Cause.from_signal(number), 0 if is_second else None)

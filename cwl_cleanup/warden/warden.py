@@ -121,6 +121,7 @@ class Warden:
         if close:
             teardown.findings.add(close["findings"])
             teardown.acknowledgements = close["acknowledgements"]
+            self._run["exit_status"] = close["exit_status"]
         extra = 0 if close else teardown.extra_time_for_jobs()
         report = await teardown.finish(self._end_processes(), lambda: grace() + extra, self._warn)
         if self._lock is not None:
@@ -178,6 +179,10 @@ class Warden:
                 self._teardown.resources.release(message["key"])
             case "end":
                 self._reactor.start(self._end_resources(message))
+            case "judge":
+                self._teardown.findings.steps.correct(
+                    message["name"], message["started"], message["state"], message["detail"]
+                )
             case "describe":
                 self._run["name"], self._run["job_store"] = message["name"], message["job_store"]
                 self._run["resume"] = message["resume"]

@@ -254,7 +254,7 @@ def test_doctor_passes_here_and_says_how_to_mend_a_problem(trial):
     outcome = trial.start([python, "-m", "cwl_cleanup", "doctor"], env).wait()
     assert outcome.status == 1
     assert all(
-        part in outcome.stdout for part in ("lacks the plugin", "To mend: Install", "may escape")
+        part in outcome.stdout for part in ("lacks the plugin", "-m pip install", "may escape")
     )
 
 

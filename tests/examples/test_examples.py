@@ -33,13 +33,14 @@ def test_demo_shows_what_stock_leaves_and_needs_no_node():
     assert not outcome.left
 
 
-def test_service_cancels_one_run_and_finishes_the_other():
+@pytest.mark.parametrize("script", ["service.py", "async_service.py"])
+def test_service_cancels_one_run_and_finishes_the_other(script):
     if not (shutil.which("node") or shutil.which("nodejs")):
         unavailable("node is not installed")
     with Trial() as trial:
-        outcome = trial.start([sys.executable, EXAMPLES / "service.py"]).wait()
+        outcome = trial.start([sys.executable, EXAMPLES / script]).wait()
     assert outcome.status == 0, outcome.stderr
-    long, short = outcome.stdout.splitlines()
+    long, short = sorted(outcome.stdout.splitlines())
     assert long.startswith("long: cancelled; cleared")
     assert long.endswith("nothing is left running")
     assert short == "short: finished; 48 reads match"

@@ -17,7 +17,6 @@ from schema_salad.avro.schema import RecordSchema
 from schema_salad.exceptions import ValidationException
 from schema_salad.sourceline import SourceLine
 
-from ...client import context
 from ...client.run import Run
 from ...core import settings
 from ...core.errors import CleanupError
@@ -32,17 +31,28 @@ _TEARDOWN_TIMEOUT = 10.0
 
 
 def patch(process: ModuleType) -> None:
-    """Check the hint when a document is loaded, so that a mistake has a file and a line."""
+    """Check the hint when a document is loaded, so that a mistake has a file and a line.
+
+    This is done outside a run too, because a service loads a document once for many runs.
+    """
     patching.wrap(
         patching.require(process, "Process"), "validate_hints", "self", "avsc_names", "hints"
     )(_validate_hints)
+    patching.wrap(process, "get_schema", "version")(_get_schema)
+
+
+def _get_schema(original: Callable[[str], Any], version: str) -> Any:
+    """The loader checks that a hint's class is an address it knows, and warns if it is not."""
+    schema = original(version)
+    schema[0].cache.setdefault(CLASS, True)
+    return schema
 
 
 def _validate_hints(
     original: Callable[..., None], process: Any, names: Any, hints: Any, *args: Any, **kwargs: Any
 ) -> None:
     ours = [i for i, hint in enumerate(hints) if str(hint.get("class")).startswith(NAMESPACE)]
-    if not (ours and context.current()):
+    if not ours:
         original(process, names, hints, *args, **kwargs)
         return
     for index in ours:

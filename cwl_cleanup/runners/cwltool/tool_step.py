@@ -15,8 +15,9 @@ from cwltool.errors import WorkflowException
 from cwltool.loghandler import _logger
 from cwltool.utils import processes_to_kill
 
+from ...client.log import warn
 from ...client.popen import KeptPopen
-from ...client.run import Run
+from ...client.run import Run, open_runs
 from ...core.text import printable
 from ...resources.secret_files import SecretFileRecord
 from ...system import system
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from cwltool.context import RuntimeContext
 
 _starting: ContextVar[ToolStep | None] = ContextVar("cwl_cleanup step", default=None)
+_has_warned = threading.Lock()
 
 
 def patch(job: ModuleType) -> None:
@@ -64,6 +66,8 @@ def _execute(
     monitor_function: Any = None,
 ) -> None:
     execution = Execution.current()
+    if execution is None:
+        _warn_if_outside(job.name)
     if (
         execution is None
         or spawning.is_bypassed(execution.run)
@@ -84,6 +88,7 @@ def _execute(
 
     def report_unless_cancelled(outputs: Any, status: str) -> None:
         execution.run.check()  # This callback is what marks the cache entry a success.
+        step.judge(status == "success")
         if status == "success" and step.process and (doubt := step.process.step.doubt):
             is_cached = cache.withhold(execution, job.outdir)
             text = f"step {job.name}: {doubt}, so its outputs may be incomplete"
@@ -102,6 +107,15 @@ def _execute(
         step.close()
     if secret_files := getattr(job, "_cwl_cleanup_secrets", None):
         secret_files.release()
+
+
+def _warn_if_outside(step: str) -> None:
+    if open_runs() and _has_warned.acquire(blocking=False):
+        warn(
+            f"step {printable(step)} is starting outside any scope, so it is not protected. A new "
+            "thread does not inherit its scope: use `await scope.run(function)`, "
+            "`asyncio.to_thread` or `contextvars.copy_context().run`, or open the Scope there"
+        )
 
 
 def _spawn(run: Run, argv: Any, options: spawning.Options) -> subprocess.Popen[Any]:
@@ -181,6 +195,18 @@ class ToolStep:
         # Raised, because no exit code could say it: `successCodes` may hold any.
         if reason := self._overtime or process.step.stopped:
             raise WorkflowException(f"the step did not finish: {reason}")
+
+    def judge(self, has_succeeded: bool) -> None:
+        """`successCodes`, a missing output or a time limit can make the keeper's verdict wrong."""
+        if self.process is None:
+            return
+        step, run = self.process.step, self._execution.run
+        if self._overtime:
+            run.judge(step, "failed", self._overtime)
+        elif has_succeeded and step.status != 0:
+            run.judge(step, "succeeded", None)
+        elif not (has_succeeded or step.stopped) and step.status == 0:
+            run.judge(step, "failed", "the runner did not accept its exit status or its outputs")
 
     def _time_is_up(self) -> None:
         # The limit is on the tool. What it left behind has `linger` and `grace`.
