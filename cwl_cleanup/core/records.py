@@ -41,6 +41,7 @@ CauseKind = Literal[
 State = Literal["active", "cancelling", "gone", "unconfirmed"]
 EndedBy = Literal["itself", "notify", "kill", "removal", "cancel", "command"]
 Role = Literal["tool", "helper", "evaluator", "monitor", "submitter", "worker"]
+Flavour = Literal["docker", "podman", "podman-service"]
 JobState = Literal["acknowledged", "withdrawn", "unacknowledged"]
 
 
@@ -168,14 +169,38 @@ class RunRecord(RunInfo):
     settled: float | None
 
 
-class ContainerRecord(TypedDict):
-    """A container that we named and labelled before the runner started it.
+class EngineIdentity(TypedDict):
+    """`id` is a checksum of what an engine says of itself: Docker's id, or Podman's store.
 
-    `site` is the engine's endpoint fingerprint. `wrapped` says that PID 1 is Toil's shell.
+    The flavour "podman-service" is Podman behind Docker's own client.
+    """
+
+    id: str
+    flavour: Flavour
+
+
+class _EngineAdditions(TypedDict, total=False):
+    holder: EngineIdentity
+    context: str
+
+
+class EngineRecord(_EngineAdditions):
+    """How to reach an engine again, and how to tell that it is the same one.
+
+    `site` is its endpoint fingerprint, which counts only where no `holder` is known. `context` is
+    the Docker context that the client's configuration file selected.
     """
 
     engine: Argv
     site: str
+
+
+class ContainerRecord(EngineRecord):
+    """A container that we named and labelled before the runner started it.
+
+    `wrapped` says that PID 1 is Toil's shell.
+    """
+
     name: str | None
     label: str
     keep: bool
@@ -189,17 +214,71 @@ class TimeSpan(TypedDict):
     until: float
 
 
-class AdoptedRecord(TypedDict):
+class _AdoptedAdditions(TypedDict, total=False):
+    may_be_elsewhere: bool
+    projects: list[str]
+    lifetime: TimeSpan
+
+
+class AdoptedRecord(EngineRecord, _AdoptedAdditions):
     """What one engine client of a tool is proved to have made.
 
     `unjudged` is when the client may have made a container that the engine has not yet shown us.
+    `may_be_elsewhere` says that the context may have changed since the client chose its engine.
+    The networks that the Compose `projects` gained in the client's `lifetime` are the client's too.
     """
 
-    engine: Argv
-    site: str
     containers: list[str]
     networks: list[str]
     unjudged: TimeSpan | None
+
+
+class ExecRecord(EngineRecord):
+    """A command that a step runs in a container that is not the step's.
+
+    `sessions` are the engine's ids of what may be that command. Only `processes` are proved.
+    """
+
+    container: str | None
+    sessions: list[str]
+    processes: list[StoredIdentity]
+
+
+class BuildRecord(EngineRecord):
+    """An image build that was running when its step began to end.
+
+    If it `is_local`, it is Podman's, and `containers` are proved. Otherwise they are the beginnings
+    of the ids that Docker's client had printed.
+    """
+
+    is_local: bool
+    containers: list[str]
+    lifetime: TimeSpan
+
+
+class SubmissionRecord(TypedDict):
+    """An `sbatch` that was running when its step began to end.
+
+    `printed` are the job ids in its memory, which are mere numbers unless it `is_certain`.
+    `commands` is the directory of Slurm's commands, and `site` the cluster's endpoint fingerprint.
+    """
+
+    commands: str
+    site: str
+    cluster: str | None
+    client: StoredIdentity
+    session: int
+    lifetime: TimeSpan
+    printed: list[str]
+    is_certain: bool
+
+
+class SharedMemoryRecord(TypedDict):
+    """A System V segment by its id, or with a `name` a file in /dev/shm by its inode."""
+
+    name: str | None
+    id: int
+    made: float
 
 
 class TeardownCommand(TypedDict):
@@ -213,7 +292,14 @@ class _StepAdditions(TypedDict, total=False):
     has_fixed_grace: bool
 
 
-class StepRecord(_StepAdditions):
+class _FoundAtTeardown(TypedDict, total=False):
+    execs: list[ExecRecord]
+    builds: list[BuildRecord]
+    submissions: list[SubmissionRecord]
+    shared_memory: list[SharedMemoryRecord]
+
+
+class StepRecord(_StepAdditions, _FoundAtTeardown):
     """All that another process needs to end a step. The first of `processes` is its command."""
 
     id: int

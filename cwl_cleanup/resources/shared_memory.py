@@ -1,0 +1,143 @@
+"""The shared memory of a step that is cut short, in whichever process ends or shows that step.
+
+docs/containers.md has the rules. The proof needs the processes alive, and the removal needs them
+gone, so there is one look before any signal and one afterwards.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from ..core.loop import Deadline
+from ..core.records import SharedMemoryRecord, StepRecord
+from ..system import system
+from ..system.interface import Process
+from ..system.linux import shared_memory as kernel
+from ..system.linux.shared_memory import File, Segment
+from .step_resource import StepResource
+
+KIND = "shared-memory-segment"
+
+# The kernel stamps both with the time of its last tick.
+_TICK = 0.02
+# Whichever Podman command comes first makes the locks that all of this user's containers use.
+_SHARED_BY_ALL = ("libpod_lock", "libpod_rootless_lock")
+_IN_USE = "the step made it, but another process is using it"
+_UNPROVED = "it appeared while the step ran, but is not proved to be the step's"
+
+
+def describe(record: SharedMemoryRecord) -> str:
+    """As `ipcs -m` or `ls` would show it."""
+    where = f"{kernel.DIRECTORY}/{record['name']}" if record["name"] else f"id {record['id']}"
+    return f"shared memory {where}"
+
+
+def _record(thing: Segment | File) -> SharedMemoryRecord:
+    """The kernel gives ids and inode numbers out again, so the time is part of the identity."""
+    if isinstance(thing, Segment):
+        return {"name": None, "id": thing.id, "made": thing.changed}
+    return {"name": thing.name, "id": thing.inode, "made": thing.born or 0}
+
+
+def _since_the_start(step: StepRecord) -> list[Segment | File]:
+    since = step["started"] - _TICK
+    files = (
+        file
+        for file in kernel.files(since)
+        if (file.born or file.changed) >= since and not file.name.startswith(_SHARED_BY_ALL)
+    )
+    return [*(segment for segment in kernel.segments() if segment.changed >= int(since)), *files]
+
+
+def _could_have_made(process: Process, segment: Segment) -> bool:
+    """An older segment is that of an earlier process with the same pid."""
+    return process.pid == segment.creator and segment.changed >= int(
+        system.started_at(process) - _TICK
+    )
+
+
+def made_by(processes: list[Process], step: StepRecord) -> list[SharedMemoryRecord]:
+    """What these living processes of the step are proved to have made."""
+    young = _since_the_start(step)
+    segments = [thing for thing in young if isinstance(thing, Segment)]
+    files = [thing for thing in young if isinstance(thing, File) and thing.born]
+    ours: list[Segment | File] = [
+        segment for segment in segments if any(_could_have_made(p, segment) for p in processes)
+    ]
+    # The kernel records no creator for a file. So it must be younger than a process that maps it
+    # for writing, and hold no page that the step's processes have not touched themselves.
+    mapped = {p: kernel.mapped_for_writing(p, files) for p in processes} if files else {}
+    for file in files:
+        users = [process for process in mapped if file in mapped[process]]
+        is_younger = any(system.started_at(p) - _TICK <= (file.born or 0) for p in users)
+        if is_younger and sum(mapped[process][file] for process in users) >= file.allocated:
+            ours.append(file)
+    return list(map(_record, ours))
+
+
+class SharedMemory(StepResource):
+    """Make it before any signal, and end it once the step's processes are gone."""
+
+    last_resort = "removal"
+
+    def __init__(self, step: StepRecord, processes: list[Process]) -> None:
+        """It adds what it proves to `step`, which the caller must then save."""
+        super().__init__(KIND, "shared memory")
+        self.count = 0
+        self._step = step
+        self._pids = {process.pid for process in processes}
+        known = step.get("shared_memory", [])
+        if new := [record for record in made_by(processes, step) if record not in known]:
+            step["shared_memory"] = known + new
+        # Their creators may be another step's, and be gone by the time of our second look.
+        self._others = [
+            _record(thing) for thing in _since_the_start(step) if self._has_another_creator(thing)
+        ]
+
+    def _has_another_creator(self, thing: Segment | File) -> bool:
+        if isinstance(thing, File) or thing.creator in self._pids:
+            return False
+        creator = system.process(thing.creator)
+        return bool(creator and _could_have_made(creator, thing))
+
+    def _removable(self) -> Iterator[Segment | File]:
+        """Each is known to be unused until the next is asked for. The rest go into `spared`."""
+        self.spared = {}
+        for thing in _since_the_start(self._step):
+            record = _record(thing)
+            is_ours = record in self._step.get("shared_memory", [])
+            if record in self._others or (not is_ours and self._has_another_creator(thing)):
+                continue
+            try:
+                with _sole_use(thing) as is_unused:
+                    if is_ours and is_unused:
+                        yield thing
+                    elif is_ours or is_unused:
+                        self.spared[describe(record)] = _IN_USE if is_ours else _UNPROVED
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                self.spared[describe(record)] = f"we cannot tell who uses it: {error.strerror}"
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self.note("remove")
+        names = []
+        for thing in self._removable():
+            names.append(describe(_record(thing)))
+            self.name, self.count = ", ".join(names), len(names)
+            if isinstance(thing, Segment):
+                kernel.remove_segment(thing)
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(os.path.join(kernel.DIRECTORY, thing.name))
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        return not list(self._removable())
+
+
+def _sole_use(thing: Segment | File) -> contextlib.AbstractContextManager[bool]:
+    if isinstance(thing, Segment):
+        return contextlib.nullcontext(thing.attached == 0)
+    return kernel.sole_use(thing)
