@@ -3,18 +3,25 @@
 import shutil
 
 import pytest
-from support import stand_in
+from support import RUN, stand_in, tool
 
 from conformance.engines.containers import IMAGE
 
 STUBBORN = "trap '' TERM; echo ready >&2; sleep 1000"
+IN_IMAGE = {"DockerRequirement": {"dockerPull": IMAGE}}
 
+podman_only = pytest.mark.parametrize("engine", ["podman"], indirect=True)
 docker_only = pytest.mark.parametrize("engine", ["docker"], indirect=True)
 
 
 def bystander(engine, trial, image=IMAGE, network="none"):
     argv = [engine.name, "run", "--detach", f"--net={network}", f"--env=TRIAL={trial.name}"]
     return engine.call(*argv, image, "sleep", "1000").stdout.strip()
+
+
+def cwltool(engine, trial, script, *flags, ours=(), env=None, **fields):
+    document = tool(trial, script, requirements=IN_IMAGE, **fields)
+    return trial.start([*RUN, *ours, "cwltool", *engine.flags("cwltool"), *flags, document], env)
 
 
 def states(engine, trial):

@@ -90,6 +90,7 @@ def _step(step: StepRow) -> Node:
     for container in step["containers"]:
         engine = os.path.basename(container["engine"])
         below.append(([(f"{engine} container {container['name']}", "magenta")], None, []))
+    below += (([(held["description"], "magenta")], None, []) for held in step["resources"])
     return (
         [("step " if step["role"] == "tool" else f"{step['role']} ", "dim"), (step["name"], "")],
         step,

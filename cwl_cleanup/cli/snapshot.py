@@ -16,6 +16,7 @@ from ..system import system
 from ..system.interface import Process
 from ..system.process_table import ProcessTable
 from ..system.registry_access import RunState, run_state
+from ..teardown import held
 
 
 class Usage(TypedDict):
@@ -42,6 +43,13 @@ class ContainerRow(TypedDict):
     name: str
 
 
+class ResourceRow(TypedDict):
+    """A registered resource of any kind, or what a step holds beside processes and containers."""
+
+    kind: str
+    description: str
+
+
 class StepRow(Usage):
     """A step that is not known to be over."""
 
@@ -49,6 +57,7 @@ class StepRow(Usage):
     role: str
     processes: list[ProcessRow]
     containers: list[ContainerRow]
+    resources: list[ResourceRow]
 
 
 class BatchJobRow(TypedDict):
@@ -56,13 +65,6 @@ class BatchJobRow(TypedDict):
 
     scheduler: str
     id: str | None
-
-
-class ResourceRow(TypedDict):
-    """A registered resource of any kind."""
-
-    kind: str
-    description: str
 
 
 class RunRow(RunHeading, Usage):
@@ -137,7 +139,8 @@ def _step(
     roots = list(filter(None, map(table.find, step["processes"] + sampled)))
     if system.can_fork and table.find(keeper):
         roots += table.below(keeper[0])
-    processes = [_process(process) for process in table.families(roots)]
+    members = table.families(roots)
+    processes = [_process(process) for process in members]
     containers: list[ContainerRow] = []
     if own := step["container"]:
         containers.append({"engine": own["engine"][0], "name": own["name"] or own["label"]})
@@ -151,6 +154,7 @@ def _step(
         "memory": sum(process["memory"] for process in processes),
         "processes": processes,
         "containers": containers,
+        "resources": [{"kind": k, "description": text} for k, text in held.describe(step, members)],
     }
 
 

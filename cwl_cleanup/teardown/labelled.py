@@ -12,8 +12,8 @@ from ..core.settings import Settings
 from ..core.states import end
 from ..resources.containers import labels
 from ..resources.containers.container import OwnContainer
-from ..resources.containers.engine import ContainerEngine
-from ..resources.containers.inspection import Container, labels_of, name_of
+from ..resources.containers.engine import ContainerEngine, new_record
+from ..resources.containers.inspection import Container, has_processes, labels_of, name_of
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry_access import run_state
@@ -29,7 +29,7 @@ async def find(reactor: Reactor, registry: Registry) -> list[OwnContainer]:
     foreign = {run["id"] for run, _ in registry.runs() if run_state(run, here) == "foreign"}
     registered = set(os.listdir(registry.live) if os.path.isdir(registry.live) else ()) - foreign
     paths = (shutil.which(name) for name in ENGINES if name != "podman" or _has_used_podman())
-    engines = [ContainerEngine(reactor, [path], None) for path in paths if path]
+    engines = [ContainerEngine(reactor, new_record([path], None), None) for path in paths if path]
     listings = await reactor.together(_ours(engine, registry) for engine in engines)
     found = {}
     for engine, containers in zip(engines, listings, strict=True):
@@ -38,10 +38,9 @@ async def find(reactor: Reactor, registry: Registry) -> list[OwnContainer]:
             keep = marks.get(labels.KEEP) == "1"
             if marks.get(labels.RUN) in registered or not _owner_is_dead(marks, here):
                 continue
-            if labels.ID in marks and (container["State"]["Running"] or not keep):
+            if labels.ID in marks and (has_processes(container) or not keep):
                 record: ContainerRecord = {
-                    "engine": engine.argv,
-                    "site": engine.endpoint,
+                    **engine.record,
                     "name": name_of(container),
                     "label": marks[labels.ID],
                     "keep": keep,
@@ -72,6 +71,8 @@ async def _ours(engine: ContainerEngine, registry: Registry) -> list[Container]:
         # An engine that is installed but not running is common, and no error.
         if listing.status != 0 or not listing.output.split():
             return []
+        if holder := await engine.identify(deadline):
+            engine.record["holder"] = holder
         details = await engine.call(["container", "inspect", *listing.output.split()], deadline)
         return list(json.loads(details.output or "[]"))
     except (OSError, ValueError) as error:

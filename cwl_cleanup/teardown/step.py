@@ -1,4 +1,4 @@
-"""Ending one step: its processes, its containers, then its teardown command.
+"""Ending one step: its processes, all else that it holds, then its teardown command.
 
 The step's keeper does this. So does the warden if that keeper is killed, and `reap` if both are.
 """
@@ -15,15 +15,15 @@ from ..core.report import Findings
 from ..core.states import Resource, end
 from ..core.steps import allowance
 from ..resources.commands import Command
-from ..resources.containers import adopted, clients
-from ..resources.containers.container import OwnContainer
-from ..resources.containers.engine import ContainerEngine, Share
+from ..resources.containers import adopted
+from ..resources.containers.engine import Share
 from ..resources.processes.roles import ENGINE, SPARED
 from ..resources.processes.tree import Processes
+from ..resources.step_resource import StepResource
 from ..system import system
 from ..system.interface import Identity, Process, Tree
-from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
+from .held import Held
 
 _MOST_RECORDED = 500
 _PROOFS_TAKE_UP_TO = 45.0
@@ -61,6 +61,8 @@ class StepTeardown:
         self.left_alone: set[Identity] = set()
         """The processes that stay: spared, or beyond our power."""
         self.client_exited_cleanly = False
+        self.exit_status: int | None = None
+        """That of the step's command, if it exited before the teardown began."""
         self.command_stderr = ""
         """What a failed teardown command said: for the log, never the registry."""
         self._findings = Findings()
@@ -69,8 +71,7 @@ class StepTeardown:
         self._step = step
         self._env = env
         self._save = save
-        self._share = share
-        self._claimed: set[object] = set()
+        self._held = Held(reactor, tree, step, env, functools.partial(save, None), share)
         self._processes = self._new_sweep(is_last=False)
 
     @functools.cached_property
@@ -112,7 +113,12 @@ class StepTeardown:
         self._processes.scan()
         # Of a step cut short we also report what left by itself, except the engine's own processes.
         expected = "container" if self._step["container"] else "process"
-        first = [self._processes, *self._containers(late=False)]
+        living = self._processes.living
+        first = [self._processes, *self._containers(late=False), *self._held.jobs(living)]
+        builds = self._held.builds(living)
+        # A step that finishes may leave shared memory on purpose, for the next to use.
+        was_cut_short = unfinished or self._step.get("shared_memory")
+        memory = self._held.shared_memory(living) if was_cut_short else []
         self._processes.continue_unnotified()
         await self._end(first, grace, expected if unfinished else None)
         if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
@@ -121,6 +127,8 @@ class StepTeardown:
             self._processes.scan()
             await self._end(self._containers(late=True), grace)
             await self._sweep()
+        if builds:
+            await self._end(builds, grace, expected="container")
         if teardown := self._step["teardown"]:
             self._step["teardown"] = None  # At most once, even if we are killed half-way through.
             self._save(None)
@@ -131,6 +139,8 @@ class StepTeardown:
             await self._end([command], grace)
             self.command_stderr = command.stderr
             await self._sweep()
+        if memory:  # Last, so that the teardown command can release it in the tool's own way.
+            await self._end(memory, grace)
 
     def _record(self, processes: list[Process]) -> None:
         known = self._step["processes"]
@@ -152,47 +162,23 @@ class StepTeardown:
     ) -> None:
         await self._reactor.together(end(r, self._reactor, grace) for r in resources)
         for resource in resources:
+            is_found = isinstance(resource, StepResource)
             was_signalled = resource.count and len(resource.events) > 1
-            if was_signalled or resource.state != "gone" or resource.kind == expected:
+            is_expected = resource.kind == expected and (resource.count or not is_found)
+            if was_signalled or resource.state != "gone" or is_expected:
                 self._findings.resources.append(resource.outcome(self._host, self._step["name"]))
             if isinstance(resource, adopted.Adopted):
                 self.left_alone.update(resource.left_alone)
                 self._spare("container", resource.unproved, "not proved to be this step's")
+            elif isinstance(resource, StepResource):
+                for name, why in resource.spared.items():
+                    self._spare(resource.kind, [name], why)
 
     def _containers(self, late: bool) -> list[Resource]:
-        found: list[Resource] = []
+        # From 125 up, the status is the client's own, or that of a signal that may have been its.
+        saw_exit = self.exit_status is not None and 0 <= self.exit_status < 125
         engine_processes = self._processes.roles[ENGINE]
-        table, pids = ProcessTable(engine_processes), {p.pid for p in engine_processes}
-        tops = {p: system.command_line(p) for p in engine_processes if p.parent not in pids}
-        signal = self._step["signal"] or "SIGTERM"
-
-        own = self._step["container"]
-        ours = [p for p, argv in tops.items() if own and clients.runs(argv, own)]
-        if own and (ours or late) and self._claim("own"):
-            engine = ContainerEngine(
-                self._reactor, own["engine"], self._env, own["site"], self._share
-            )
-            found.append(OwnContainer(engine, signal, ours, own, self.client_exited_cleanly))
-        for record in self._step["adopted"] if self._claim("recorded") else []:
-            engine = ContainerEngine(self._reactor, record["engine"], self._env, record["site"])
-            found.append(adopted.Adopted(engine, signal, record))
-        for top, argv in tops.items():
-            # A monitor that outlives the clients is a detached container's.
-            client = clients.parse(argv) or (clients.parse_monitor(argv) if late else None)
-            is_ours = top in ours or (own and own["name"] in argv)
-            if client and not is_ours and self._claim(top.identity):
-                family, save = table.families([top]), functools.partial(self._save, None)
-                found.append(
-                    adopted.adopt(
-                        self._reactor, client, family, self._step, self._tree.members, save
-                    )
-                )
-        return found
-
-    def _claim(self, key: object) -> bool:
-        is_new = key not in self._claimed
-        self._claimed.add(key)
-        return is_new
+        return self._held.containers(engine_processes, late, self.client_exited_cleanly, saw_exit)
 
     def _spare(self, kind: str, names: list[str], why: str) -> None:
         self._findings.spared += (

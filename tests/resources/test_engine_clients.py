@@ -14,6 +14,16 @@ from cwl_cleanup.resources.containers import clients
             "mine",
         ),
         ("podman run -v a:b image tool --name theirs -d", "run", "podman", None),
+        ("docker --new-switch run --name mine image", "run", "docker --new-switch", "mine"),
+        ("docker --new-option value run image", "run", "docker --new-option value", None),
+        ("docker --context run run image", "run", "docker --context run", None),
+        ("docker run --new-switch --name mine image", "run", "docker", "mine"),
+        ("docker run --new-switch image --name theirs -d", "run", "docker", None),
+        ("docker run -Zit --name mine image", "run", "docker", "mine"),
+        ("docker compose --new-switch up", "compose", "docker", None),
+        ("docker exec x run", "exec", "docker", None),
+        ("docker compose exec x run", "exec", "docker", None),
+        ("podman image build .", "build", "podman", None),
         ("docker run --detach=false image", "run", "docker", None),
         ("docker compose -f x.yml up --build", "compose", "docker", None),
         ("python3 /usr/bin/docker-compose -p x up", "compose", "docker", None),
@@ -30,12 +40,21 @@ def test_attached_clients(line, kind, engine, name):
 
 
 @pytest.mark.parametrize(
+    "options", ["--new-switch", "--new-option value", "-Z", "-eA=1", "-e A=1", "-itv a:b"]
+)
+def test_the_image_is_found_behind_any_option(options):
+    assert "image" in clients.parse(f"docker run {options} image tool".split()).targets
+
+
+@pytest.mark.parametrize(
     "line",
     [
         "",
         "docker",
         "docker run -itd image",
-        "docker exec x run",
+        "docker exec -d x run",
+        "docker run --new-switch -d image",
+        "docker logs run",
         "docker compose up -d",
         "docker-compose logs up",
         "echo docker run",

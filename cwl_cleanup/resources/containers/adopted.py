@@ -5,26 +5,23 @@ They go with the step only if it provably made them.
 
 from __future__ import annotations
 
-import json
-import os
-import re
+import contextlib
 import time
-from collections.abc import Callable, Iterable
-from typing import Literal, TypeVar
+from collections.abc import Callable
+from typing import cast
 
 from ...core.loop import Deadline
 from ...core.records import AdoptedRecord, StepRecord
 from ...system import system
 from ...system.interface import Identity, Process
-from ...system.reactor import Reactor
-from . import ownership
-from .clients import Client
+from . import identity, networks, ownership
+from .attachment import Attachment
 from .container import Containers
-from .engine import ContainerEngine
-from .inspection import Container, Inspected, Network, created, name_of
+from .engine import ContainerEngine, EngineError
+from .inspection import Container, created, is_alive, name_of, removes_itself
 from .ownership import Ownership
 
-T = TypeVar("T", bound=Inspected)
+_IDENTIFIES_WITHIN = 5.0
 
 
 class Adopted(Containers):
@@ -35,6 +32,7 @@ class Adopted(Containers):
         engine: ContainerEngine,
         signal: str,
         record: AdoptedRecord,
+        save: Callable[[], None],
         clients: list[Process] | None = None,
     ) -> None:
         super().__init__(engine, "started by the tool", signal, clients or [])
@@ -43,100 +41,145 @@ class Adopted(Containers):
         """Containers that may be the step's, and are left because that is not proved."""
         self.left_alone: set[Identity] = set()
         self._record = record
+        self._save = save
+        self._seen: dict[str, Container] = {}
 
     async def _discover(self, existing: list[str], deadline: Deadline) -> None:
-        self._engine.require_recorded_endpoint()
         if window := self._record["unjudged"]:  # the engine was silent while the client lived
-            others = [c for c in existing if c not in self._record["containers"]]
+            await self._inspect(existing, deadline)
             self.unproved = [
                 name_of(container)
-                for container in await self._inspect(Container, others, deadline)
+                for container in self._others(existing)
                 if window["since"] <= created(container) <= window["until"]
             ]
+
+    async def _inspect(self, ids: list[str], deadline: Deadline) -> None:
+        new = [container for container in ids if container not in self._seen]
+        self._seen |= {c["Id"]: c for c in await self._engine.inspect("container", new, deadline)}
+
+    def _others(self, existing: list[str]) -> list[Container]:
+        ours = self._record["containers"]
+        return [self._seen[c] for c in existing if c in self._seen and c not in ours]
 
     async def _listing(self, deadline: Deadline) -> dict[str, bool]:
         words = ["ps", "--all", "--no-trunc", "--format={{.ID}} {{.Status}}"]
         rows = [line.partition(" ") for line in await self._engine.ask(words, deadline)]
         await self._discover([name for name, _, _ in rows], deadline)
         ours = self._record["containers"]
-        return {name: status.startswith("Up") for name, _, status in rows if name in ours}
+        listing = {name: is_alive(status) for name, _, status in rows if name in ours}
+        if listing and self._record.pop("may_be_elsewhere", False):
+            await self._record_holder(deadline)
+        return listing
+
+    async def _record_holder(self, deadline: Deadline) -> None:
+        if holder := await self._engine.identify(deadline):
+            self._record["holder"] = holder
+        self._save()
+
+    async def _require_holder(self, deadline: Deadline) -> None:
+        if self._record.get("may_be_elsewhere"):
+            raise LookupError(
+                "the Docker context may have changed since its client started; "
+                "run `cwl-cleanup reap` in the context that the client had"
+            )
+        await self._engine.require_holder(deadline)
+
+    async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
+        # Our removal overtakes the engine's own, so it must do what `--rm` would have done.
+        await self._inspect(targets, deadline)
+        transient = [c for c in targets if c in self._seen and removes_itself(self._seen[c])]
+        for names, volumes in (
+            (transient, True),
+            ([c for c in targets if c not in transient], False),
+        ):
+            if names:
+                await self._engine.remove(names, deadline, volumes)
 
     async def notify(self, grace: Deadline) -> bool:
         targets = await self._targets(grace)
         return bool(targets) and await self._signal_pid_1(targets, grace)
 
     async def wait_gone(self, deadline: Deadline) -> bool:
-        if not await super().wait_gone(deadline):
-            return False
+        # Networks come last, so that no error about one can keep a container from being removed.
+        return await super().wait_gone(deadline) and await self._remove_networks()
+
+    def _projects(self) -> list[str]:
+        return self._record.get("projects", [])
+
+    async def _remove_networks(self) -> bool:
+        engine, ids = self._engine, list(self._record["networks"])
         answer_by = self._reactor.after(self.confirm_within)
-        networks = await self._inspect(Network, self._record["networks"], answer_by)
-        # Our containers are gone, so one that is still in use serves a stranger.
-        if unused := [network["Id"] for network in networks if not network.get("Containers")]:
-            await self._engine.call(["network", "rm", *unused], answer_by)
-            if left := set(unused) & set(await self._networks([], answer_by)):
-                self.detail = f"network {', '.join(name[:12] for name in left)} is still there"
-                return False
-        return True
-
-    async def _networks(self, filters: list[str], deadline: Deadline) -> list[str]:
-        words = ["network", "ls", "--quiet", "--no-trunc", *filters]
-        return await self._engine.ask(words, deadline)
-
-    async def _inspect(self, record_type: type[T], ids: list[str], deadline: Deadline) -> list[T]:
-        kind = "network" if record_type is Network else "container"
-        # This fails if one of them has gone meanwhile, but still describes the others.
-        result = await self._engine.call([kind, "inspect", *ids], deadline) if ids else None
-        return list(json.loads(result.output or "[]")) if result else []
+        try:
+            if lifetime := self._record.get("lifetime"):
+                ids += await networks.made_by(engine, self._projects(), lifetime, answer_by)
+            left = await networks.remove_unused(engine, ids, answer_by)
+        except (EngineError, OSError, LookupError, ValueError) as error:
+            self.detail = f"it is gone, but its network may not be: {error}"
+            return False
+        if left:
+            self.detail = f"network {', '.join(name[:12] for name in left)} is still there"
+        return not left
 
 
 class _Discovering(Adopted):
     """Those of a client that was still attached when its step began to end."""
 
     def __init__(
-        self, engine: ContainerEngine, step: StepRecord, proof: Ownership, save: Callable[[], None]
+        self, attachment: Attachment, step: StepRecord, proof: Ownership, save: Callable[[], None]
     ) -> None:
-        record: AdoptedRecord = {
-            "engine": _without_secrets(engine.argv),
-            "site": engine.endpoint,
-            "containers": sorted(proof.certain),
-            "networks": [],
-            "unjudged": None,
-        }
+        fields = {"containers": sorted(proof.certain), "networks": [], "unjudged": None}
+        record = cast(AdoptedRecord, {**attachment.engine_record(), **fields})
         if not proof.certain:
             record["unjudged"] = {"since": proof.born, "until": time.time() + step["grace"]}
-        super().__init__(engine, step["signal"] or "SIGTERM", record, proof.family[:1])
+        if attachment.may_be_elsewhere():
+            record["may_be_elsewhere"] = True
+        signal = step["signal"] or "SIGTERM"
+        super().__init__(attachment.engine(record), signal, record, save, proof.family[:1])
         self._proof = proof
         self._kind = proof.client.kind
-        self._save = save
-        self._seen: dict[str, Container] = {}
+        # A monitor's command names its store, so it cannot reach another.
+        self._must_identify = self._kind != "monitor" and "may_be_elsewhere" not in record
         step["adopted"].append(record)
         save()
 
     async def _discover(self, existing: list[str], deadline: Deadline) -> None:
-        new = [container for container in existing if container not in self._seen]
-        self._seen |= {c["Id"]: c for c in await self._inspect(Container, new, deadline)}
-        proof, ours = self._proof, self._record["containers"]
+        await self._inspect(existing, deadline)
+        proof, record, ours = self._proof, self._record, self._record["containers"]
         young = [c for c in self._seen.values() if created(c) >= proof.born]
-        self._add_to_record("containers", proof.made(young))
-        others = (self._seen[c] for c in existing if c in self._seen and c not in ours)
+        new = [c["Id"] for c in proof.made(young) if c["Id"] not in ours]
+        if new or record["unjudged"]:
+            ours += new
+            record["unjudged"] = None
+            if self._kind == "compose" and ours:
+                record["projects"] = sorted(proof.projects())
+                record["lifetime"] = {"since": proof.born, "until": time.time()}
+            self._save()
+        others = self._others(existing)
         self.unproved = [name_of(c) for c in others if proof.involves(c, bool(ours))]
         names = [name_of(self._seen[c]) for c in ours if c in self._seen]
         self.name, self.count = ", ".join(names) or self.name, len(ours)
-        for project in proof.projects():
-            ids = await self._networks([f"--filter=label={ownership.PROJECT}={project}"], deadline)
-            networks = await self._inspect(Network, ids, deadline)
-            self._add_to_record("networks", (n for n in networks if created(n) >= proof.born))
 
-    def _add_to_record(
-        self, kind: Literal["containers", "networks"], proved: Iterable[Inspected]
-    ) -> None:
-        new = [thing["Id"] for thing in proved if thing["Id"] not in self._record[kind]]
-        if new or self._record["unjudged"]:
-            self._record[kind] += new
-            self._record["unjudged"] = None
-            self._save()
+    def _projects(self) -> list[str]:
+        return sorted(self._proof.projects())
+
+    async def _identify_once(self, deadline: Deadline) -> None:
+        """After the notify signal, so that the time that this takes is not the container's."""
+        if self._must_identify:
+            self._must_identify = False
+            with contextlib.suppress(OSError):  # The endpoint fingerprint then has to do.
+                await self._record_holder(self._reactor.after(_IDENTIFIES_WITHIN, deadline))
+
+    async def _remove_networks(self) -> bool:
+        if self._kind == "compose":  # It may have made a network and no container yet.
+            self._record["lifetime"] = {"since": self._proof.born, "until": time.time()}
+        return await super()._remove_networks()
 
     async def notify(self, grace: Deadline) -> bool:
+        was_sent = await self._send_notify_signal(grace)
+        await self._identify_once(grace)
+        return was_sent
+
+    async def _send_notify_signal(self, grace: Deadline) -> bool:
         targets = await self._targets(grace)
         if self._kind == "compose" and self.unproved:
             await self._kill_clients()  # told to stop, it would stop those as well
@@ -153,6 +196,7 @@ class _Discovering(Adopted):
                 self._clients = []
             elif self._kind == "compose" and self.unproved:
                 await self._kill_clients()
+            await self._identify_once(deadline)
             await super().terminate(deadline)
         finally:
             await self._kill_clients()
@@ -164,32 +208,23 @@ class _Discovering(Adopted):
 
 
 def adopt(
-    reactor: Reactor,
-    client: Client,
-    family: list[Process],
+    attachment: Attachment,
     step: StepRecord,
     members: Callable[[], list[Process]],
     save: Callable[[], None],
 ) -> Adopted:
     """The containers of a client that is still running, as a resource. Call it before any signal.
 
-    `family` is the client and its descendants. What is proved is added to `step`, and `save` is
-    called each time, so that a successor could finish the work.
+    What is proved is added to `step`, and `save` is called each time, so that a successor could
+    finish the work.
     """
-    env, directory = system.surroundings(family[0]) or (dict(os.environ), "/")
-    if client.kind == "monitor" or "podman" in client.engine[0]:
-        # Rootless Podman marks the copies of itself that are already inside its user namespace.
-        env = {k: v for k, v in env.items() if not k.startswith(("_CONTAINERS_", "_OCI_"))}
-    born = system.started_at(family[0])
+    client, family, directory = attachment.client, attachment.family, attachment.directory
     proof: Ownership
     if client.kind == "monitor":
         proof = ownership.Monitor(client, family, directory, step["started"])
     elif client.kind == "compose":
-        proof = ownership.Compose(client, family, directory, born, env)
+        proof = ownership.Compose(client, family, directory, attachment.born, attachment.env)
     else:
-        proof = ownership.Run(client, family, directory, born, members)
-    return _Discovering(ContainerEngine(reactor, client.engine, env), step, proof, save)
-
-
-def _without_secrets(argv: list[str]) -> list[str]:
-    return [re.sub(r"(://[^/:@]*):[^/@]*@", r"\1@", word) for word in argv]
+        is_podman = identity.is_podman(client.engine[0], attachment.env)
+        proof = ownership.Run(client, family, directory, attachment.born, members, is_podman)
+    return _Discovering(attachment, step, proof, save)

@@ -9,15 +9,24 @@ from typing import Literal, NamedTuple
 from ...core.records import ContainerRecord
 from . import labels
 
-# Every other option is taken to have a value.
+# Neither list need be complete. An option that is in neither is read both ways, where that matters.
 _SWITCHES = frozenset(
     """--compatibility --debug --detach --disable-content-trust --dry-run --env-host --help
     --http-proxy --init --interactive --no-ansi --no-healthcheck --no-hosts --oom-kill-disable
     --passwd --privileged --publish-all --quiet --read-only --read-only-tmpfs --remote --replace
     --rm --rmi --rootfs --sig-proxy --skip-hostname-check --syslog --tls --tls-verify --tlsverify
-    --tty --unsetenv-all --use-api-socket --verbose""".split()  # noqa: SIM905
+    --tty --unsetenv-all --use-api-socket --verbose -d -D -i -P -q -r -t""".split()  # noqa: SIM905
 )
-_SHORT_SWITCHES = "dDiPqrt"
+_WITH_A_VALUE = frozenset(
+    """--add-host --cap-add --cap-drop --cidfile --config --connection --context --cpus --device
+    --entrypoint --env --env-file --file --gpus --host --hostname --ipc --label --log-driver
+    --log-level --memory --mount --name --net --network --platform --profile --project-directory
+    --project-name --publish --pull --root --runtime --security-opt --shm-size --tmpfs --ulimit
+    --url --user --userns --volume --volumes-from --workdir
+    -a -c -e -f -h -H -l -m -p -u -v -w""".split()  # noqa: SIM905
+)
+_COMMANDS = ("run", "exec", "build", "compose", "container", "image", "builder")
+_COMPOSE_COMMANDS = ("up", "exec")
 _UP_OPTIONS_WITH_A_VALUE = (
     *("-t", "--timeout", "--scale", "--exit-code-from"),
     *("--attach", "--no-attach", "--pull", "--wait-timeout"),
@@ -27,30 +36,52 @@ _UP_OPTIONS_WITH_A_VALUE = (
 class Client(NamedTuple):
     """What the command line of an engine's client, or of Podman's monitor, says."""
 
-    kind: Literal["run", "compose", "monitor"]
+    kind: Literal["run", "compose", "monitor", "exec", "exec-monitor", "build"]
     engine: list[str]
     """The engine's command, with the options that say which engine it is."""
     options: dict[str, str]
+    """Only those that are surely the client's own, and not its container's command's."""
     operands: tuple[str, ...] = ()
-    """For `run`, the image and the command. For Compose, the services that are named."""
+    """For Compose, the services that are named. Otherwise all the words after the verb."""
+    targets: tuple[str, ...] = ()
+    """Each word that may be the image of a `run`, or the container of an `exec`."""
+    is_standalone: bool = False
+    """It is `docker-compose`, so `engine` is not the command that was typed."""
 
 
-def _read_options(words: list[str]) -> tuple[dict[str, str], list[str]]:
-    """The leading options, by their first use, and the words after them."""
+def _split_option(word: str) -> tuple[list[str], str | None]:
+    """The options in one word, and the last one's value if that is in the word too."""
+    if word.startswith("--"):
+        name, equals, value = word.partition("=")
+        return [name], value if equals else None
+    for at in range(1, len(word)):
+        if f"-{word[at]}" in _WITH_A_VALUE or word[at + 1 : at + 2] == "=":
+            return [f"-{letter}" for letter in word[1 : at + 1]], word[at + 1 :].lstrip("=") or None
+    return [f"-{letter}" for letter in word[1:]], None
+
+
+def _read_options(
+    words: list[str], commands: tuple[str, ...] = ()
+) -> tuple[dict[str, str], list[str], list[str]]:
+    """The leading options, the words that may be values or else operands, and the words after.
+
+    The word after an unknown option is in doubt, unless it is an option or one of the `commands`.
+    Where there are no `commands`, that word may have been the image, so later options are dropped.
+    """
     options: dict[str, str] = {}
+    doubtful: list[str] = []
     words = words[::-1]
     while words and words[-1].startswith("-") and words[-1] != "-":
-        word = words.pop()
-        if word.startswith("--"):
-            name, equals, value = word.partition("=")
-            wants_value = not equals and name not in _SWITCHES
-        else:
-            rest = word[1:].lstrip(_SHORT_SWITCHES)
-            options.update((f"-{letter}", "") for letter in word[1 : len(word) - len(rest)])
-            name, value = f"-{rest[:1]}", rest[1:].removeprefix("=")
-            wants_value = len(rest) == 1
-        options.setdefault(name, words.pop() if wants_value and words else value)
-    return options, words[::-1]
+        names, value = _split_option(words.pop())
+        is_sure = bool(commands) or not doubtful
+        if value is None and words and names[-1] in _WITH_A_VALUE:
+            value = words.pop()
+        elif value is None and words and names[-1] not in (*_SWITCHES, "--"):  # noqa: SIM102
+            if not words[-1].startswith("-") and words[-1] not in commands:
+                doubtful.append(words.pop())
+        for name in names if is_sure else ():
+            options.setdefault(name, value or "" if name == names[-1] else "")
+    return options, doubtful, words[::-1]
 
 
 def _is_detached(options: dict[str, str]) -> bool:
@@ -58,7 +89,7 @@ def _is_detached(options: dict[str, str]) -> bool:
 
 
 def parse(argv: list[str]) -> Client | None:
-    """None unless this is an attached `run` or `compose up`."""
+    """None unless this is a build, or an attached `run`, `exec` or `compose up`."""
     if argv[1:] and os.path.basename(argv[0]).startswith("python"):
         argv = argv[1:]
     program = os.path.basename(argv[0]) if argv else ""
@@ -66,29 +97,42 @@ def parse(argv: list[str]) -> Client | None:
         return _compose(None, argv[2:] if argv[1:2] == ["compose"] else argv[1:])
     if program not in ("docker", "podman"):
         return None
-    _, rest = _read_options(argv[1:])
+    _, _, rest = _read_options(argv[1:], _COMMANDS)
     engine = argv[: len(argv) - len(rest)]
-    if rest[:1] == ["compose"]:
-        return _compose(engine, rest[1:])
-    if rest[:1] == ["container"]:
+    if rest[:1] in (["container"], ["image"], ["builder"]):
         rest = rest[1:]
-    if rest[:1] != ["run"]:
-        return None
-    options, operands = _read_options(rest[1:])
-    return None if _is_detached(options) else Client("run", engine, options, tuple(operands))
+    match rest:
+        case ["compose", *words]:
+            return _compose(engine, words)
+        case ["build", *_]:
+            return Client("build", engine, {})
+        case ["exec", *words]:
+            return _attached("exec", engine, words)
+        case ["run", *words]:
+            return _attached("run", engine, words)
+    return None
+
+
+def _attached(kind: Literal["run", "exec"], engine: list[str], words: list[str]) -> Client | None:
+    options, doubtful, operands = _read_options(words)
+    targets = (*doubtful, *operands[:1])
+    return None if _is_detached(options) else Client(kind, engine, options, tuple(words), targets)
 
 
 def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
-    options, rest = _read_options(words)
+    options, _, rest = _read_options(words, _COMPOSE_COMMANDS)
+    where = [f"{name}={options[name]}" for name in ("-H", "--host", "--context") if name in options]
+    command = engine or ["docker", *where]
+    if rest[:1] == ["exec"]:
+        return _attached("exec", command, rest[1:])
     if rest[:1] != ["up"] or {"-d", "--detach", "--wait", "--no-start"} & set(rest):
         return None
-    where = [f"{name}={options[name]}" for name in ("-H", "--host", "--context") if name in options]
     services = tuple(
         word
         for before, word in itertools.pairwise(rest)
         if not word.startswith("-") and before not in _UP_OPTIONS_WITH_A_VALUE
     )
-    return Client("compose", engine or ["docker", *where], options, services)
+    return Client("compose", command, options, services, is_standalone=engine is None)
 
 
 def parse_monitor(argv: list[str]) -> Client | None:
@@ -100,7 +144,7 @@ def parse_monitor(argv: list[str]) -> Client | None:
     engine = on_exit[: on_exit.index("container")] if "container" in on_exit else ["podman"]
     options = {"id": argv[argv.index("-c") + 1]}
     # The monitor of a `podman exec` names a container that it did not start.
-    return Client("monitor", engine, {} if {"-e", "--exec"} & set(argv) else options)
+    return Client("exec-monitor" if {"-e", "--exec"} & set(argv) else "monitor", engine, options)
 
 
 def runs(argv: list[str], container: ContainerRecord) -> bool:
@@ -113,5 +157,9 @@ def runs(argv: list[str], container: ContainerRecord) -> bool:
 
 
 def is_client(argv: list[str], own: ContainerRecord | None) -> bool:
-    """Whether this is the client of the step's `own` container, or of a tool's."""
-    return bool(own and runs(argv, own)) or parse(argv) is not None
+    """Whether this is the client of the step's `own` container, or of a tool's.
+
+    A build's client is none: it must be signalled, because its end is what stops the build.
+    """
+    client = parse(argv)
+    return bool(own and runs(argv, own)) or bool(client and client.kind != "build")

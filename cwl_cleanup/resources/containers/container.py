@@ -15,9 +15,11 @@ from ...system import system
 from ...system.interface import Process
 from . import labels
 from .engine import ContainerEngine
+from .inspection import is_alive
 
 _CLIENT_EXITS_WITHIN = 8.0
 _CREATE_LANDS_WITHIN = 1.0
+_IDENTIFIES_WITHIN = 5.0
 
 # `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
 # The mount namespace marks the container's processes even if it shares the host's pids.
@@ -64,7 +66,6 @@ class Containers(Resource):
     confirm_within = 15.0
     last_resort = "removal"
     keep = False
-    remove_volumes = False
 
     def __init__(
         self, engine: ContainerEngine, name: str, signal: str, clients: list[Process]
@@ -80,6 +81,14 @@ class Containers(Resource):
     async def _listing(self, deadline: Deadline) -> dict[str, bool]:
         """The ids that exist, and whether each is running."""
 
+    @abstractmethod
+    async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
+        """Remove them, each with or without its anonymous volumes."""
+
+    @abstractmethod
+    async def _require_holder(self, deadline: Deadline) -> None:
+        """Raises unless the engine that has just listed nothing is the one that would know."""
+
     async def _targets(self, deadline: Deadline) -> list[str]:
         return list(await self._listing(deadline))
 
@@ -91,9 +100,9 @@ class Containers(Resource):
 
     async def _remove(self, targets: list[str], deadline: Deadline) -> None:
         if targets and self.keep:
-            await self._engine.call_shared(["kill"], targets, deadline)
+            await self._engine.kill(targets, deadline)
         elif targets:
-            await self._engine.remove(targets, deadline, self.remove_volumes)
+            await self._remove_for_good(targets, deadline)
 
     async def _wait_clients(self, deadline: Deadline) -> bool:
         self._clients = [p for p in self._clients if not await self._reactor.wait_exit(p, deadline)]
@@ -128,7 +137,8 @@ class Containers(Resource):
     async def wait_gone(self, deadline: Deadline) -> bool:
         if not await self._wait_clients(deadline):
             return False
-        answer_by = self._reactor.after(self.confirm_within)
+        # An engine that restarts has the whole grace period to come back, if that is the longer.
+        answer_by = _later(self._reactor.after(self.confirm_within), lambda: deadline() + 1)
         if self._removing:
             answer_by = self._reactor.after(self.confirm_within, lambda: deadline() + 1)
         while listing := await self._left(answer_by):
@@ -136,11 +146,13 @@ class Containers(Resource):
             if self._reactor.passed(deadline if running else answer_by):
                 return False
             if running and not self._removing:
-                await self._engine.call(["wait", *running], deadline)
+                if (await self._engine.call(["wait", *running], deadline)).status != 0:
+                    await self._reactor.pause(0.1, deadline)
             else:
                 await self._remove(list(listing), answer_by)
                 if await self._left(answer_by):
                     await self._reactor.pause(0.1, answer_by)  # its own removal is under way
+        await self._require_holder(_later(answer_by, self._reactor.after(_IDENTIFIES_WITHIN)))
         return True
 
     async def _left(self, deadline: Deadline) -> dict[str, bool]:
@@ -151,8 +163,6 @@ class Containers(Resource):
 class OwnContainer(Containers):
     """One that we named and labelled before the runner started it."""
 
-    remove_volumes = True  # the anonymous ones, as `run --rm` would
-
     def __init__(
         self,
         engine: ContainerEngine,
@@ -160,13 +170,25 @@ class OwnContainer(Containers):
         clients: list[Process],
         record: ContainerRecord,
         client_finished: bool,
+        client_saw_exit: bool = False,
     ) -> None:
-        """A client that finished by itself has no request in flight."""
+        """A client that finished by itself has no request in flight.
+
+        One that saw its container exit has had that from the right engine, whichever we now reach.
+        """
         super().__init__(engine, record["name"] or record["label"], signal, clients)
         self.keep = record["keep"]
         self._record = record
         self._nothing_in_flight = client_finished or bool(clients)
         self._ever_listed = False
+        self._client_saw_exit = client_saw_exit
+
+    async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
+        await self._engine.remove(targets, deadline, volumes=True)  # as `run --rm` would
+
+    async def _require_holder(self, deadline: Deadline) -> None:
+        if not self._client_saw_exit and ("holder" in self._record or not self._ever_listed):
+            await self._engine.require_holder(deadline)
 
     def _client_was_cut_off(self) -> None:
         self._nothing_in_flight = False
@@ -178,12 +200,10 @@ class OwnContainer(Containers):
         if not self._record["name"]:
             words.append(f"--filter=label={labels.ID}={self._record['label']}")
         lines = await self._engine.ask([*words, "--format={{.Names}} {{.Status}}"], deadline)
-        listing = {name: status.startswith("Up") for name, _, status in _split(lines)}
+        listing = {name: is_alive(status) for name, _, status in _split(lines)}
         if name := self._record["name"]:
             listing = {name: listing[name]} if name in listing else {}
         self._ever_listed |= bool(listing)
-        if not self._ever_listed:
-            self._engine.require_recorded_endpoint()
         return listing
 
     async def _targets(self, deadline: Deadline) -> list[str]:
@@ -218,6 +238,10 @@ class OwnContainer(Containers):
             await self._reactor.pause(_CREATE_LANDS_WITHIN)
             return await super().wait_gone(deadline)
         return gone
+
+
+def _later(one: Deadline, other: Deadline) -> Deadline:
+    return lambda: max(one(), other())
 
 
 def _split(lines: list[str]) -> list[tuple[str, str, str]]:

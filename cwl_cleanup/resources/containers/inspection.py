@@ -6,6 +6,11 @@ import re
 from datetime import datetime
 from typing import TypedDict
 
+_NOT_ALIVE = (
+    *("created", "configured", "initialized", "exited", "stopped", "dead"),
+    *("removing", "removal"),
+)
+
 
 class Inspected(TypedDict):
     """What containers and networks have in common."""
@@ -14,27 +19,49 @@ class Inspected(TypedDict):
     Created: str
 
 
-class Network(Inspected, total=False):
-    """`Containers` are those that use it, by id."""
-
-    Containers: dict[str, object]
-
-
 class _Config(TypedDict, total=False):
     Image: str
     Labels: dict[str, str] | None
 
 
-class _State(TypedDict):
+class _State(TypedDict, total=False):
     Running: bool
+    Status: str
 
 
-class Container(Inspected):
+class _HostConfig(TypedDict, total=False):
+    AutoRemove: bool
+    LogConfig: dict[str, object]
+
+
+class _Optional(TypedDict, total=False):
+    HostConfig: _HostConfig
+
+
+class Container(Inspected, _Optional):
     """One entry of `container inspect`."""
 
     Name: str
     Config: _Config
     State: _State
+
+
+def is_alive(status: str) -> bool:
+    """Whether a container with this status, from `ps` or `inspect`, may have processes.
+
+    Podman has "Paused" and "Stopping" beside "Up", and a word that we do not know is no proof.
+    """
+    return not status.lower().startswith(_NOT_ALIVE)
+
+
+def has_processes(container: Container) -> bool:
+    """Podman does not call a paused or stopping container `Running`."""
+    return container["State"].get("Running") or is_alive(container["State"].get("Status", "exited"))
+
+
+def removes_itself(container: Container) -> bool:
+    """Whether it was started with `--rm`."""
+    return container.get("HostConfig", {}).get("AutoRemove", False)
 
 
 def name_of(container: Container) -> str:

@@ -80,10 +80,11 @@ class Run(Ownership):
         directory: str,
         born: float,
         members: Callable[[], list[Process]],
+        is_podman: bool,
     ) -> None:
         super().__init__(client, family, directory, born)
         self._members = members
-        self._is_podman = "podman" in os.path.basename(client.engine[0])
+        self._is_podman = is_podman
         self._known: set[str] = set()
         # If it has no container yet, one of its name that is much older is someone else's.
         could_look = self._look()
@@ -92,7 +93,7 @@ class Run(Ownership):
     def _look(self) -> bool:
         if self._is_podman:
             monitors = (clients.parse_monitor(system.command_line(p)) for p in self._members())
-            self._known.update(m.options["id"] for m in monitors if m and m.options)
+            self._known.update(m.options["id"] for m in monitors if m and m.kind == "monitor")
             return bool(self._known)  # with a remote Podman there never is one
         # A bare id proves nothing: the container's own output passes through this memory.
         seen = self._in_memory([b"/containers/"], span=64 + len(b"/wait"))
@@ -110,7 +111,7 @@ class Run(Ownership):
         if known and self._is_podman:
             return known
         # A client waits for one container, and Docker records its image just as it was typed.
-        if len(alike := [c for c in known if (image_of(c),) == self.client.operands[:1]]) == 1:
+        if len(alike := [c for c in known if image_of(c) in self.client.targets]) == 1:
             return alike
         name, cid = self.client.options.get("--name"), self._cidfile()
         named = [c for c in young if name_of(c) == name and created(c) >= self._named_since]
@@ -118,7 +119,7 @@ class Run(Ownership):
 
     def involves(self, container: Container, proved: bool) -> bool:
         # Loosely, since Podman spells out the registry and the tag; this only reports.
-        is_alike = any(word in image_of(container) for word in self.client.operands[:1])
+        is_alike = any(word in image_of(container) for word in self.client.targets)
         return not proved and created(container) >= self.born and is_alike
 
     def _cidfile(self) -> str | None:

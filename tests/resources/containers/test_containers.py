@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from containers import STUBBORN, bystander, docker_only, faulty, hangable, states
+from containers import IN_IMAGE, STUBBORN, bystander, cwltool, docker_only, faulty, hangable, states
 from support import (
     RUN,
     as_json,
@@ -18,13 +18,6 @@ from support import (
 )
 
 from conformance.engines.containers import IMAGE
-
-IN_IMAGE = {"DockerRequirement": {"dockerPull": IMAGE}}
-
-
-def cwltool(engine, trial, script, *flags, ours=(), env=None, **fields):
-    document = tool(trial, script, requirements=IN_IMAGE, **fields)
-    return trial.start([*RUN, *ours, "cwltool", *engine.flags("cwltool"), *flags, document], env)
 
 
 def test_the_notify_signal_reaches_a_tool_behind_a_shell_that_is_pid_1(engine, trial):
