@@ -182,13 +182,15 @@ class EngineIdentity(TypedDict):
 class _EngineAdditions(TypedDict, total=False):
     holder: EngineIdentity
     context: str
+    may_be_elsewhere: bool
 
 
 class EngineRecord(_EngineAdditions):
     """How to reach an engine again, and how to tell that it is the same one.
 
     `site` is its endpoint fingerprint, which counts only where no `holder` is known. `context` is
-    the Docker context that the client's configuration file selected.
+    the Docker context that the client's configuration file selected. `may_be_elsewhere` says that
+    this context may have changed since the client chose its engine.
     """
 
     engine: Argv
@@ -215,7 +217,6 @@ class TimeSpan(TypedDict):
 
 
 class _AdoptedAdditions(TypedDict, total=False):
-    may_be_elsewhere: bool
     projects: list[str]
     lifetime: TimeSpan
 
@@ -224,7 +225,6 @@ class AdoptedRecord(EngineRecord, _AdoptedAdditions):
     """What one engine client of a tool is proved to have made.
 
     `unjudged` is when the client may have made a container that the engine has not yet shown us.
-    `may_be_elsewhere` says that the context may have changed since the client chose its engine.
     The networks that the Compose `projects` gained in the client's `lifetime` are the client's too.
     """
 
@@ -259,7 +259,7 @@ class BuildRecord(EngineRecord):
 class SubmissionRecord(TypedDict):
     """An `sbatch` that was running when its step began to end.
 
-    `printed` are the job ids in its memory, which are mere numbers unless it `is_certain`.
+    `printed` are the job ids in its memory, which may be mere numbers unless it `is_certain`.
     `commands` is the directory of Slurm's commands, and `site` the cluster's endpoint fingerprint.
     """
 

@@ -47,7 +47,9 @@ def look_at(client: Process, env: Mapping[str, str]) -> SubmissionRecord | None:
     argv = system.command_line(client)
     if not argv:
         return None
-    needles = [_SENTENCE, *(b"\0%d" % digit for digit in range(1, 10))]
+    needles = [_SENTENCE]
+    if any(word.startswith("--pars") for word in argv):
+        needles += (b"\0%d" % digit for digit in range(1, 10))
     matches = [m for m in map(_PRINTED.match, system.memory_holds(client, needles, 80) or ()) if m]
     sentences = [match for match in matches if match[0].startswith(_SENTENCE)]
     printed = sentences or matches
@@ -120,7 +122,10 @@ class SubmittedJob(StepResource):
             if session == str(record["session"])
             and float(at) >= lifetime["since"] - _CLOCKS_AGREE_WITHIN
         }
-        if proved := fitting.keys() & record["printed"]:
+        proved = fitting.keys() & record["printed"]
+        if len(proved) > 1:  # A client submits one job, so some number is there by chance.
+            proved = set()
+        if proved:
             self.name, self.count = ", ".join(sorted(proved)), len(proved)
             if not record["is_certain"]:
                 record["printed"], record["is_certain"] = sorted(proved), True

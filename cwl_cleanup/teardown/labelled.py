@@ -71,8 +71,7 @@ async def _ours(engine: ContainerEngine, registry: Registry) -> list[Container]:
         # An engine that is installed but not running is common, and no error.
         if listing.status != 0 or not listing.output.split():
             return []
-        if holder := await engine.identify(deadline):
-            engine.record["holder"] = holder
+        await engine.record_as_holder(deadline)
         details = await engine.call(["container", "inspect", *listing.output.split()], deadline)
         return list(json.loads(details.output or "[]"))
     except (OSError, ValueError) as error:

@@ -5,7 +5,6 @@ They go with the step only if it provably made them.
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 from typing import cast
@@ -20,8 +19,6 @@ from .container import Containers
 from .engine import ContainerEngine, EngineError
 from .inspection import Container, created, is_alive, name_of, removes_itself
 from .ownership import Ownership
-
-_IDENTIFIES_WITHIN = 5.0
 
 
 class Adopted(Containers):
@@ -67,22 +64,13 @@ class Adopted(Containers):
         await self._discover([name for name, _, _ in rows], deadline)
         ours = self._record["containers"]
         listing = {name: is_alive(status) for name, _, status in rows if name in ours}
-        if listing and self._record.pop("may_be_elsewhere", False):
+        if listing and self._record.get("may_be_elsewhere"):
             await self._record_holder(deadline)
         return listing
 
     async def _record_holder(self, deadline: Deadline) -> None:
-        if holder := await self._engine.identify(deadline):
-            self._record["holder"] = holder
+        await self._engine.record_as_holder(deadline)
         self._save()
-
-    async def _require_holder(self, deadline: Deadline) -> None:
-        if self._record.get("may_be_elsewhere"):
-            raise LookupError(
-                "the Docker context may have changed since its client started; "
-                "run `cwl-cleanup reap` in the context that the client had"
-            )
-        await self._engine.require_holder(deadline)
 
     async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
         # Our removal overtakes the engine's own, so it must do what `--rm` would have done.
@@ -131,8 +119,6 @@ class _Discovering(Adopted):
         record = cast(AdoptedRecord, {**attachment.engine_record(), **fields})
         if not proof.certain:
             record["unjudged"] = {"since": proof.born, "until": time.time() + step["grace"]}
-        if attachment.may_be_elsewhere():
-            record["may_be_elsewhere"] = True
         signal = step["signal"] or "SIGTERM"
         super().__init__(attachment.engine(record), signal, record, save, proof.family[:1])
         self._proof = proof
@@ -166,8 +152,7 @@ class _Discovering(Adopted):
         """After the notify signal, so that the time that this takes is not the container's."""
         if self._must_identify:
             self._must_identify = False
-            with contextlib.suppress(OSError):  # The endpoint fingerprint then has to do.
-                await self._record_holder(self._reactor.after(_IDENTIFIES_WITHIN, deadline))
+            await self._record_holder(deadline)
 
     async def _remove_networks(self) -> bool:
         if self._kind == "compose":  # It may have made a network and no container yet.

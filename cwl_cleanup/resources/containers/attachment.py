@@ -39,15 +39,12 @@ class Attachment:
         is_remote |= bool(self.env.get("CONTAINER_HOST") or self.env.get("CONTAINER_CONNECTION"))
         return not is_remote and identity.is_podman(self.client.engine[0], self.env)
 
-    def may_be_elsewhere(self) -> bool:
-        """Whether the client's command may reach another engine now than when it started."""
-        return self._follows_context and identity.may_have_switched(self.env, self.born)
-
     def engine_record(self) -> EngineRecord:
         """What a successor needs to reach the same engine."""
         record = new_record(self.client.engine, self.env)
-        is_settled = self._follows_context and not self.may_be_elsewhere()
-        if is_settled and (context := identity.current_context(self.env)):
+        if self._follows_context and identity.may_have_switched(self.env, self.born):
+            record["may_be_elsewhere"] = True
+        elif self._follows_context and (context := identity.current_context(self.env)):
             record["context"] = context
         return record
 

@@ -36,6 +36,8 @@ def attached(attachment: Attachment, step: StepRecord, save: Callable[[], None])
         "containers": [],
         "lifetime": {"since": attachment.born, "until": time.time() + step["grace"]},
     }
+    # The daemon removes them unasked, so no listing could ever show which engine was the right one.
+    record.pop("may_be_elsewhere", None)
     if record["is_local"]:
         record["containers"] = _holding_the_roots(attachment.family)
     else:

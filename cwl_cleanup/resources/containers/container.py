@@ -14,12 +14,11 @@ from ...core.states import Resource
 from ...system import system
 from ...system.interface import Process
 from . import labels
-from .engine import ContainerEngine
+from .engine import IDENTIFIES_WITHIN, ContainerEngine
 from .inspection import is_alive
 
 _CLIENT_EXITS_WITHIN = 8.0
 _CREATE_LANDS_WITHIN = 1.0
-_IDENTIFIES_WITHIN = 5.0
 
 # `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
 # The mount namespace marks the container's processes even if it shares the host's pids.
@@ -85,9 +84,9 @@ class Containers(Resource):
     async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
         """Remove them, each with or without its anonymous volumes."""
 
-    @abstractmethod
     async def _require_holder(self, deadline: Deadline) -> None:
         """Raises unless the engine that has just listed nothing is the one that would know."""
+        await self._engine.require_holder(deadline)
 
     async def _targets(self, deadline: Deadline) -> list[str]:
         return list(await self._listing(deadline))
@@ -152,7 +151,7 @@ class Containers(Resource):
                 await self._remove(list(listing), answer_by)
                 if await self._left(answer_by):
                     await self._reactor.pause(0.1, answer_by)  # its own removal is under way
-        await self._require_holder(_later(answer_by, self._reactor.after(_IDENTIFIES_WITHIN)))
+        await self._require_holder(_later(answer_by, self._reactor.after(IDENTIFIES_WITHIN)))
         return True
 
     async def _left(self, deadline: Deadline) -> dict[str, bool]:

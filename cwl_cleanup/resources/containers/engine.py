@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -11,7 +12,7 @@ from typing import Any
 
 from ...core.loop import Deadline
 from ...core.messages import EngineCall
-from ...core.records import EngineIdentity, EngineRecord
+from ...core.records import EngineRecord
 from ...system.interface import Result
 from ...system.reactor import Reactor
 from .. import endpoint_fingerprint
@@ -22,6 +23,8 @@ VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNE
 
 Share = Callable[[EngineCall, Deadline], Awaitable[Result | None]]
 """Has the warden make one call for many keepers. None if it could not."""
+
+IDENTIFIES_WITHIN = 5.0
 
 _NO_SUCH_THING = re.compile("no such|not found|does not exist", re.IGNORECASE)
 
@@ -125,15 +128,26 @@ class ContainerEngine:
             await self.kill(names, deadline)  # Podman's `rm` would wait out its stop timeout.
         await self.call_shared(words, names, deadline)
 
-    async def identify(self, deadline: Deadline) -> EngineIdentity | None:
-        """Which engine answers now. None if it does not say. It is asked once."""
-        return identity.from_answer(
-            (await self.call_shared(identity.QUESTION, (), deadline)).output
-        )
+    async def record_as_holder(self, deadline: Deadline) -> None:
+        """Put the engine that answers now into the record, which the caller must then save.
+
+        It is asked once, and briefly. If it does not say, the endpoint fingerprint has to do.
+        """
+        self.record.pop("may_be_elsewhere", None)
+        with contextlib.suppress(OSError):
+            patience = self.reactor.after(IDENTIFIES_WITHIN, deadline)
+            answer = await self.call_shared(identity.QUESTION, (), patience)
+            if holder := identity.from_answer(answer.output):
+                self.record["holder"] = holder
 
     async def require_holder(self, deadline: Deadline) -> None:
         """Raises LookupError unless this is the recorded engine. Another's listing is no proof."""
         holder = self.record.get("holder")
+        if self.record.get("may_be_elsewhere"):
+            raise LookupError(
+                "the Docker context may have changed since its client started; "
+                "run `cwl-cleanup reap` in the context that the client had"
+            )
         if holder is None:
             self.require_recorded_endpoint()
             return

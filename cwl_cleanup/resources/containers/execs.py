@@ -149,6 +149,9 @@ class Exec(StepResource):
             self.spared[self.name] = "the engine never told us which command was this step's"
             return True
         if await self._sessions(self._record["sessions"]):
+            if self._killing and "holder" not in self._record:
+                await self._engine.record_as_holder(self._reactor.after(self.confirm_within))
+                self._save()
             if self._killing:
                 self.detail = "it still runs, and its processes could not be proved this step's"
             return False
@@ -237,7 +240,8 @@ class _Attached(Exec):
     async def terminate(self, deadline: Deadline) -> None:
         try:
             await self._find_processes()
-            if not (self._record["processes"] or self._record["sessions"] or self._only_relays):
+            is_known = self._record["processes"] or self._record["sessions"]
+            if not (is_known or self._only_relays or self._is_monitor):
                 await self._suspect_all_alike(deadline)
             await super().terminate(deadline)
         finally:
@@ -247,7 +251,10 @@ class _Attached(Exec):
     async def _suspect_all_alike(self, deadline: Deadline) -> None:
         """The client's memory is closed to us. None of these is signalled, but all must end."""
         typed = self._attachment.client.targets
-        for container in await self._engine.inspect("container", typed, deadline):
+        containers = await self._engine.inspect("container", typed, deadline)
+        if not containers and self._clients():
+            raise LookupError("its client had to be killed, and its container could not be found")
+        for container in containers:
             sessions = await self._sessions(container.get("ExecIDs") or [])
             self._record["sessions"] += (s["ID"] for s in sessions if self._was_typed(s))
             self._record["container"] = container["Id"]

@@ -60,6 +60,20 @@ def host_of(daemon):
     return daemon.environment("")["DOCKER_HOST"]
 
 
+@pytest.fixture
+def context(engine, trial, second):
+    """Runs `docker context`. The trial starts in `one`, and `two` is the second daemon."""
+
+    def call(*words):
+        ended(trial.start(["docker", "context", *words]))
+
+    del trial.env["DOCKER_HOST"]
+    call("create", "one", f"--docker=host={host_of(engine)}")
+    call("create", "two", f"--docker=host={host_of(second)}")
+    call("use", "one")
+    return call
+
+
 def has_exited(container):
     init = look_up(container["State"]["Pid"])
     return not init or init.state == "Z"
@@ -96,15 +110,17 @@ def test_an_anonymous_volume_goes_only_with_rm_and_a_named_one_never(engine, tri
 
 
 @docker_only
-@pytest.mark.parametrize("whose", ["step", "tool"])
-def test_a_context_that_changes_under_a_run_hides_nothing(engine, trial, second, reap, whose):
-    def context(*words):
-        ended(trial.start(["docker", "context", *words]))
+def test_an_exec_is_not_taken_for_gone_in_another_context(engine, trial, context):
+    line = f'docker exec {bystander(engine, trial)} sh -c "{STUBBORN}"; true'
+    run = shell(trial, line, "--grace=0")
+    run.wait_line("ready")
+    context("use", "two")
+    assert "UNCONFIRMED: process exec" in terminated(run).stderr
 
-    del trial.env["DOCKER_HOST"]
-    context("create", "one", f"--docker=host={host_of(engine)}")
-    context("create", "two", f"--docker=host={host_of(second)}")
-    context("use", "one")
+
+@docker_only
+@pytest.mark.parametrize("whose", ["step", "tool"])
+def test_a_context_that_changes_under_a_run_hides_nothing(engine, trial, context, reap, whose):
     run = start(engine, trial, whose, "--grace=0")
     context("use", "two")
     said = terminated(run).stderr

@@ -1,5 +1,6 @@
 """Work that a step hands to an engine without starting a container. Judged by the engine."""
 
+import json
 import shlex
 
 import pytest
@@ -7,6 +8,7 @@ from containers import bystander, docker_only, faulty, states
 from support import (
     RUN,
     as_json,
+    ended,
     kill_all_of_ours,
     reports,
     shell,
@@ -88,6 +90,18 @@ def test_an_exec_that_cannot_be_told_from_another_is_named_and_left(engine, tria
     engine.remove(trial)
     reap()
     assert not list(trial.registry.glob("live/*"))
+
+
+@pytest.mark.parametrize("engine", ["compose-plugin"], indirect=True)
+def test_the_command_of_a_compose_exec_ends(engine, trial):
+    service = {"image": IMAGE, "network_mode": "none", "command": ["sleep", "1000"]}
+    trial.write("docker-compose.yml", json.dumps({"services": {"db": service}}))
+    ended(trial.start(["docker", "compose", "up", "--detach"]))
+    (container,) = states(engine, trial)
+    run = shell(trial, f"docker compose exec -T db sh -c {shlex.quote(COMMAND)}; true", "--grace=1")
+    run.wait_line("ready")
+    assert "nothing is left running" in terminated(run).stderr
+    assert (sleepers(engine, container), states(engine, trial)) == (0, {container: "running"})
 
 
 def without_network(engine, trial):
