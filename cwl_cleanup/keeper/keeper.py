@@ -178,6 +178,7 @@ class Keeper:
         ):
             teardown.look()
         self._before_teardown()
+        teardown.exit_status = child.returncode
         teardown.client_exited_cleanly = (
             child.returncode is not None and 0 <= child.returncode < 128
         )

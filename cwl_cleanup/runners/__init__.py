@@ -21,7 +21,7 @@ _PATCHES = {
     "cwltool.utils": ["cwltool.scratch"],
     "cwltool.context": ["cwltool.scratch"],
     "cwltool.job": ["cwltool.tool_step", "cwltool.scratch"],
-    "cwltool.docker": ["cwltool.scratch"],
+    "cwltool.docker": ["cwltool.scratch", "cwltool.builds"],
     "cwltool.singularity": ["cwltool.scratch"],
     "cwltool.process": ["cwltool.hint", "cwltool.final_outputs"],
     "cwltool.command_line_tool": ["cwltool.cache"],
@@ -32,7 +32,7 @@ _PATCHES = {
 }
 # They run probes, image pulls and dependency resolvers.
 _SPAWNERS = (
-    *("cwltool.cuda", "cwltool.docker", "cwltool.docker_id", "cwltool.utils"),
+    *("cwltool.cuda", "cwltool.docker_id", "cwltool.utils"),
     *("cwltool.singularity", "cwltool.singularity_utils"),
     *("cwl_utils.image_puller", "cwl_utils.singularity", "cwl_utils.utils"),
     *("galaxy.util.commands", "spython.utils.terminal", "toil.cwl.cwltoil"),

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
-import shutil
 import subprocess
 import weakref
 from collections.abc import Callable, Mapping
@@ -17,9 +15,9 @@ from ..client.run import Run
 from ..core.records import ContainerRecord
 from ..core.steps import StepSpec
 from ..core.verdict import unconfirmed_outcome
-from ..resources import endpoint_fingerprint
-from ..resources.containers import engine, labels
+from ..resources.containers import labels
 from ..system import system
+from . import engines
 from .module_proxy import ModuleProxy
 
 Options = dict[str, Any]
@@ -106,8 +104,7 @@ def claim_container(
     marks = labels.for_step(run.info, system.user(), step, run.next_number(), keep)
     name = f"cwl-cleanup-{marks[labels.ID]}" if named else None
     record: ContainerRecord = {
-        "engine": [os.path.abspath(shutil.which(argv[0], path=env.get("PATH")) or argv[0])],
-        "site": endpoint_fingerprint.compute(engine.VARIABLES, env),
+        **engines.record_for(run, argv[0], env),
         "name": name,
         "label": marks[labels.ID],
         "keep": keep,
