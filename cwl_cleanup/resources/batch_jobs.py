@@ -1,6 +1,7 @@
-"""Jobs in a scheduler's queue, known by the ids that the leader recorded when it submitted them.
+"""The kind of resource for jobs in a scheduler's queue. The leader's warden ends them, or `reap`.
 
-The leader's warden ends them, or `reap` does. `schedulers/` knows each scheduler's commands.
+`batch_records` says which jobs are ours, `batch_queue` ends them, and `schedulers/` knows each
+scheduler's commands.
 """
 
 from __future__ import annotations
@@ -11,59 +12,44 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from ..core.loop import Deadline
-from ..core.records import ResourceRecord
 from ..core.states import Resource
 from ..core.text import listed
-from . import endpoint_fingerprint
+from .batch_queue import UNKNOWN_ID, BatchJobs
+from .batch_records import KIND, BatchJobRecord, new_record
 from .interface import Host, Phase, ResourceKind, Unprovable
 from .schedulers import SCHEDULERS, receipts
-from .schedulers.interface import Scheduler, SchedulerError
 
-KIND = "batch-job"
-
-
-class BatchJobRecord(ResourceRecord):
-    """`site` is the scheduler's endpoint fingerprint.
-
-    While the job is being submitted it has no `id`, and `receipt` is the file that will hold it.
-    """
-
-    scheduler: str
-    site: str
-    id: str | None
-    receipt: str | None
-
-
-def new_record(scheduler: str, job: str | None, receipt: str | None = None) -> BatchJobRecord:
-    """In the leader: a job on whichever cluster this process's environment selects."""
-    variables = SCHEDULERS[scheduler].variables if scheduler in SCHEDULERS else ()
-    site = endpoint_fingerprint.compute(variables)
-    return {"kind": KIND, "scheduler": scheduler, "site": site, "id": job, "receipt": receipt}
+__all__ = ["KIND", "BatchJobKind", "BatchJobRecord", "new_record"]
 
 
 class BatchJobKind(ResourceKind[BatchJobRecord]):
-    """Groups the jobs by cluster, so that a thousand of them cost one call."""
+    """Groups the jobs by cluster, so that a thousand of them cost a few calls."""
 
     record_type = BatchJobRecord
     phase = Phase.WORK
 
     def load(self, records: Mapping[str, BatchJobRecord], host: Host) -> Iterator[Resource]:
-        clusters: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-        for key, record in records.items():
-            if job := record["id"] or receipts.job_id(record["receipt"] or ""):
-                clusters[record["scheduler"], record["site"]][key] = job
-            elif record["scheduler"] not in SCHEDULERS:  # Its receipts may differ too.
-                clusters[record["scheduler"], record["site"]][key] = "with an unknown id"
-            elif receipts.was_cut_short(record["receipt"] or ""):
+        clusters: defaultdict[tuple[str, ...], dict[str, BatchJobRecord]] = defaultdict(dict)
+        for key, stored in records.items():
+            record, receipt = stored.copy(), stored["receipt"] or ""
+            record["id"] = record["id"] or receipts.job_id(receipt)
+            if "submitted" not in record and (written := host.recorded_at(key)):
+                record["submitted"] = written  # The first release wrote it as it submitted the job.
+            is_known = record["scheduler"] in SCHEDULERS  # If not, its receipts may differ too.
+            if record["id"] or record.get("label") or record.get("name") or not is_known:
+                cluster = record["scheduler"], record["site"], *record.get("address", ())
+                clusters[cluster][key] = record
+            elif receipts.was_cut_short(receipt):
                 yield _LostJob(key)
             else:
                 yield _NeverSubmitted(key)
-        for (name, site), jobs in clusters.items():
+        for (name, site, *address), jobs in clusters.items():
             if name in SCHEDULERS:
-                yield BatchJobs(host, SCHEDULERS[name], site, jobs)
+                yield BatchJobs(host, SCHEDULERS[name], site, address, jobs)
             else:
                 why = f"this release cannot ask the scheduler {name}; look in its queue"
-                yield Unprovable(KIND, listed(jobs.values(), most=20), jobs.keys(), why)
+                ids = listed((job["id"] or UNKNOWN_ID for job in jobs.values()), most=20)
+                yield Unprovable(KIND, ids, jobs.keys(), why)
 
     def describe(self, record: BatchJobRecord) -> str:
         return f"{record['scheduler']} job {record['id'] or '(being submitted)'}"
@@ -77,65 +63,12 @@ class BatchJobKind(ResourceKind[BatchJobRecord]):
                 os.unlink(record["receipt"])
 
 
-class BatchJobs(Resource):
-    """The run's jobs on one cluster. The proof is that the scheduler no longer lists them."""
-
-    last_resort = "cancel"
-
-    def __init__(self, host: Host, scheduler: Scheduler, site: str, jobs: dict[str, str]) -> None:
-        """`jobs` has the scheduler's id for each key."""
-        super().__init__(KIND, listed(jobs.values(), most=20), jobs.keys())
-        self.count = len(jobs)
-        self._reactor = host.reactor
-        self._scheduler = scheduler
-        self._site = site
-        self._unfinished = jobs
-        self._was_cancelled = False
-
-    def remaining(self) -> Collection[str]:
-        return self._unfinished.keys()
-
-    async def notify(self, grace: Deadline) -> bool:
-        await self.terminate(self._reactor.after(self.confirm_within))
-        return True
-
-    async def terminate(self, deadline: Deadline) -> None:
-        # The scheduler does its own escalation, so all we can do is ask again.
-        endpoint_fingerprint.require_same(self._site, self._scheduler.variables)
-        self.note(self._scheduler.cancel_action)
-        self._was_cancelled = True
-        await self._scheduler.cancel(list(self._unfinished.values()), self._reactor, deadline)
-
-    async def wait_gone(self, deadline: Deadline) -> bool:
-        if not self._was_cancelled:
-            return False  # Cancel before asking, or a queued job could start while we ask.
-        pause = 0.1
-        while not await self._queue_is_clear():
-            if self._reactor.passed(deadline):
-                return False
-            await self._reactor.pause(pause, deadline)  # A scheduler can only be polled.
-            pause = min(pause * 1.5, 2)
-        self.detail = None
-        return True
-
-    async def _queue_is_clear(self) -> bool:
-        ids, deadline = list(self._unfinished.values()), self._reactor.after(self.confirm_within)
-        try:
-            queued = await self._scheduler.unfinished(ids, self._reactor, deadline)
-        except SchedulerError as error:
-            self.detail = str(error)
-            return False
-        self._unfinished = {key: job for key, job in self._unfinished.items() if job in queued}
-        self.detail = f"{listed(self._unfinished.values(), most=20)} still in the queue"
-        return not self._unfinished
-
-
 class _LostJob(Unprovable):
-    """Its submit command was killed before it answered. Without an id, no later try can end it."""
+    """Its submit command was killed, and it has no label or name. No later try can end it."""
 
     def __init__(self, key: str) -> None:
         why = "its submit command never answered; look in the scheduler's queue"
-        super().__init__(KIND, "with an unknown id", [key], why)
+        super().__init__(KIND, UNKNOWN_ID, [key], why)
 
     def remaining(self) -> Collection[str]:
         return ()

@@ -37,6 +37,10 @@ class Host(NamedTuple):
     findings: Findings
     """What the run's teardown has found so far."""
     draft_report: Callable[[], ReportRecord]
+    recorded_at: Callable[[str], float | None] = lambda key: None
+    """When the record with that key was last written, if that is known."""
+    leader_has_asked: bool = False
+    """Whether a live Toil leader is ending these resources, and has asked its workers itself."""
 
 
 class ResourceKind(ABC, Generic[R]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
@@ -31,7 +32,7 @@ class RunResources:
     def __init__(self, folder: RunFolder, host: Host) -> None:
         self._records: dict[str, ResourceRecord] = {}
         self._folder = folder
-        self._host = host
+        self._host = host._replace(recorded_at=self._recorded_at)
         self._tried: set[str] = set()
         self._stale: set[str] = set()
         """The keys that were released, but whose files could not be removed."""
@@ -60,7 +61,10 @@ class RunResources:
 
     async def end_now(self, keys: list[str], grace: Deadline) -> list[str]:
         """End these while the run goes on. Returns the keys of those that are not proved gone."""
-        resources = self._load(keys)
+        return await self._end_together(keys, grace, self._host._replace(leader_has_asked=True))
+
+    async def _end_together(self, keys: list[str], grace: Deadline, host: Host) -> list[str]:
+        resources = self._load(keys, host)
         await self._host.reactor.together(self._end(resource, grace) for resource in resources)
         doubtful = {key for r in resources if r.state != "gone" for key in r.remaining() or r.keys}
         return [key for key in keys if key in doubtful or key in self._records]
@@ -72,10 +76,11 @@ class RunResources:
             try:
                 await steps
             finally:
-                await self.end_now(self._keys(Phase.WORK), grace)
+                await self._end_together(self._keys(Phase.WORK), grace, self._host)
 
         ready = self._keys(Phase.WORK, lambda kind, record: not kind.must_wait_for_steps(record))
-        await self._host.reactor.together([self.end_now(ready, grace), end_steps_then_the_rest()])
+        at_once = self._end_together(ready, grace, self._host)
+        await self._host.reactor.together([at_once, end_steps_then_the_rest()])
 
     async def end_rest(self) -> None:
         """After `end_work`: name the records that no kind can take, and run the later phases."""
@@ -99,7 +104,7 @@ class RunResources:
         return [key for key, r, kind in kinds if kind and kind.phase is phase and test(kind, r)]
 
     async def _end_each(self, keys: list[str]) -> None:
-        for resource in self._load(keys):
+        for resource in self._load(keys, self._host):
             await self._end(resource, self._host.reactor.after(0))
 
     async def _end(self, resource: Resource, grace: Deadline) -> None:
@@ -109,7 +114,7 @@ class RunResources:
         for key in set(resource.keys) - set(resource.remaining()):
             self.release(key)
 
-    def _load(self, keys: Iterable[str]) -> list[Resource]:
+    def _load(self, keys: Iterable[str], host: Host) -> list[Resource]:
         resources: list[Resource] = []
         by_kind: defaultdict[ResourceKind[Any], dict[str, ResourceRecord]] = defaultdict(dict)
         for key in keys:
@@ -120,23 +125,29 @@ class RunResources:
                 except Malformed as error:
                     resources.append(self._unprovable(key, str(error)))
         for kind, records in by_kind.items():
-            resources += self._load_kind(kind, records)
+            resources += self._load_kind(kind, records, host)
         return resources
 
     def _load_kind(
-        self, kind: ResourceKind[Any], records: dict[str, ResourceRecord]
+        self, kind: ResourceKind[Any], records: dict[str, ResourceRecord], host: Host
     ) -> list[Resource]:
         try:
-            resources = list(kind.load(records, self._host))
+            resources = list(kind.load(records, host))
         except Exception as error:
             if len(records) == 1:
                 return [self._unprovable(key, repr(error)) for key in records]
             # Only the record that is at fault may be left unconfirmed.
-            return [r for key in records for r in self._load_kind(kind, {key: records[key]})]
+            return [r for key in records for r in self._load_kind(kind, {key: records[key]}, host)]
         missed = records.keys() - {key for resource in resources for key in resource.keys}
         for key in records.keys() - missed if kind.is_tried_once else ():
             self.release(key)
         return resources + [self._unprovable(key, "nothing was done for it") for key in missed]
+
+    def _recorded_at(self, key: str) -> float | None:
+        try:
+            return os.path.getmtime(self._folder.file(f"resource-{key}"))
+        except OSError:
+            return None
 
     def _unprovable(self, key: str, why: str) -> Resource:
         name = f"in {self._folder.file(f'resource-{key}')}"

@@ -38,6 +38,7 @@ from ..system.reactor import Reactor
 from ..system.registry_access import open_registry
 from ..teardown.recover import neglected
 from ..teardown.run import RunTeardown
+from .follow_up import FollowUp
 from .pool import KeeperPool
 from .runner_signals import RunnerSignals
 
@@ -101,6 +102,7 @@ class Warden:
         open_files = hello["inherit"] + ([] if self._lock is None else [self._lock])
         config = KeeperConfig(self._folder.path, self._owner, hello["signals"], open_files)
         self._pool = KeeperPool(reactor, self._folder, config, self._on_keeper_message)
+        self._follow_up = FollowUp(reactor, self._run, bool(hello.get("follow_up")), self._warn)
 
         reactor.on_error = self._on_task_error
         runner.send({"type": "ready", "folder": self._folder.path})
@@ -108,6 +110,7 @@ class Warden:
         reactor.start(self._watch_runner())
         if hello["timeout"]:
             reactor.start(self._enforce(hello["timeout"]))
+        self._reaper_is_due = never()
         self._reaper = reactor.start(self._reap_orphans(registry))
 
     async def finish(self) -> None:
@@ -123,6 +126,7 @@ class Warden:
             teardown.acknowledgements = close["acknowledgements"]
         extra = 0 if close else teardown.extra_time_for_jobs()
         report = await teardown.finish(self._end_processes(), lambda: grace() + extra, self._warn)
+        await self._follow_up.finish(is_needed=bool(report["unconfirmed"]))
         if self._lock is not None:
             self._folder.close_lock(self._lock)
         self._runner.send({"type": "closed", "report": report})
@@ -132,6 +136,9 @@ class Warden:
     async def _end_processes(self) -> None:
         await self._pool.wait_keepers_gone()
         await self._reactor.until(lambda: self._reaper.done or self._cause)
+        # The sweep spares our helper commands, since some are ending batch jobs at this moment.
+        self._reaper_is_due = 0
+        await self._reactor.until(lambda: self._reaper.done)
         self._teardown.findings.add(await self._pool.sweep(self._run["name"], self._hello["spare"]))
 
     def _enter_registry(self) -> Registry | None:
@@ -173,6 +180,7 @@ class Warden:
                 self._pool.pass_on(message)
             case "register":
                 self._teardown.resources.register(message["key"], message["resource"])
+                self._follow_up.on_resource(message["resource"])
             case "release":
                 self._teardown.resources.release(message["key"])
             case "end":
@@ -196,6 +204,8 @@ class Warden:
             self._runner.send(refusal(message["id"], ValueError("the run is over")))
         else:
             self._pool.start(message, stdio)
+            if message["step"]["container"]:
+                self._follow_up.on_container()
 
     async def _end_resources(self, message: End) -> None:
         remaining, grace = message["keys"], self._reactor.after(message["grace"])
@@ -222,7 +232,8 @@ class Warden:
         # In a process of its own, because removing a big directory would hold up our steps.
         with contextlib.suppress(OSError):
             if registry and neglected(Registry(registry.root, ignore)):
-                result = await self._reactor.call(launch.command("reap", registry.root), never)
+                argv = launch.command("reap", registry.root)
+                result = await self._reactor.call(argv, lambda: self._reaper_is_due)
                 for line in result.output.splitlines():
                     self._warn(line)
 

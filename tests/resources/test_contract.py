@@ -1,46 +1,29 @@
-"""The rules that every resource kind and every scheduler must keep.
+"""The rules that every resource kind must keep.
 
-A new kind needs an entry in `EXAMPLES`, and a new scheduler one in `LISTINGS`. Without it, its
-tests fail. A real scheduler cannot be made to fail on demand, so here each has stand-in commands.
+A new kind needs an entry in `EXAMPLES`. Without it, its tests fail.
 """
 
 import json
 import os
 import subprocess
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from stand_in_queue import Queue
 from support import ended, python
 
 from cwl_cleanup.core.validation import Malformed, validate
 from cwl_cleanup.resources import batch_jobs, directories
 from cwl_cleanup.resources.kinds import KINDS, kind_of
-from cwl_cleanup.resources.schedulers import SCHEDULERS
 from cwl_cleanup.system import system
-
-# The cancel command, the listing command, its heading, a live job's line and a finished job's.
-LISTINGS = {
-    "slurm": ("scancel", "squeue", "", "{}", ""),
-    "grid_engine": ("qdel", "qstat", "job-ID prior name", "{} 0.5 toil_job r", ""),
-    "torque": (
-        "qdel",
-        "qstat",
-        "Job ID Name S Queue",
-        "{}.h toil 0 R batch",
-        "{}.h toil 0 C batch",
-    ),
-    "lsf": ("bkill", "bjobs", "JOBID USER STAT", "{} me RUN normal", "{} me EXIT normal"),
-    "htcondor": ("condor_rm", "condor_q", "", "{}", ""),
-}
 
 # The warden's own code, in a process of its own, because a reactor reaps every child.
 END_THEM = """
     import json, sys
     from cwl_cleanup.core.registry import RunFolder
     from cwl_cleanup.core.report import Findings
-    from cwl_cleanup.resources.batch_jobs import BatchJobs
+    from cwl_cleanup.resources.batch_queue import BatchJobs
     from cwl_cleanup.resources.interface import Host
     from cwl_cleanup.system.reactor import Reactor
     from cwl_cleanup.teardown.registered import RunResources
@@ -67,31 +50,6 @@ def end(trial, records, patience=30, fault="", env=None):
 
 def states(outcomes):
     return {outcome["state"] for outcome in outcomes}
-
-
-class Queue:
-    """A scheduler's two commands, over a directory that has a file for each job."""
-
-    def __init__(self, trial, scheduler):
-        self.scheduler, self.jobs, self.calls = scheduler, trial.mkdir("queue"), trial.mark
-        self.cancel, self.listing, heading, live, finished = LISTINGS[scheduler]
-        self._bin = trial.mkdir("bin")
-        trial.env["PATH"] = f"{self._bin}:{trial.env['PATH']}"
-        self._live = live
-        over = finished.format("$id")
-        self.write(self.cancel, f'echo "$@" >>{self.calls}; for id; do echo "{over}" >$id; done')
-        self.write(self.listing, f"echo '{heading}'; cat *")
-
-    def write(self, command, script):
-        (self._bin / command).write_text(f"#!/bin/sh\ncd {self.jobs}\n{script}\n")
-        (self._bin / command).chmod(0o755)
-
-    def submit(self, job):
-        (self.jobs / job).write_text(self._live.format(job) + "\n")
-        return batch_jobs.new_record(self.scheduler, job)
-
-    def holds(self, job):
-        return (self.jobs / job).read_text() == self._live.format(job) + "\n"
 
 
 class Example(NamedTuple):
@@ -223,61 +181,3 @@ def test_storage_waits_for_work_that_is_not_proved_gone(trial):
     outcomes, registered = end(trial, {"a": job, "b": scratch.record, "c": secret.record})
     assert "cannot ask the scheduler no-such-scheduler" in outcomes[0]["detail"]
     assert (registered, scratch.exists(), secret.exists()) == (["a", "b"], True, False)
-
-
-@pytest.fixture(params=SCHEDULERS)
-def queue(request, trial):
-    return Queue(trial, request.param)
-
-
-def test_a_scheduler_cancels_our_jobs_in_one_call_and_no_others(trial, queue):
-    queue.submit("111")
-    outcomes, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")})
-    assert queue.calls.read_text() == "11 12\n"
-    assert [(o["name"], o["state"]) for o in outcomes] == [("11, 12", "gone")]
-    assert (registered, queue.holds("111")) == ([], True)
-
-
-def test_only_the_job_that_is_still_listed_stays_registered(trial, queue):
-    queue.write(queue.cancel, "rm -f 11")
-    outcomes, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")}, 1)
-    assert (states(outcomes), registered) == ({"unconfirmed"}, ["12"])
-
-
-@pytest.mark.parametrize("script", ["exit 1", "exec sleep 1000"], ids=["fails", "hangs"])
-def test_a_scheduler_that_cannot_tell_proves_nothing(trial, queue, script):
-    queue.write(queue.listing, script)
-    outcomes, registered = end(trial, {"a": queue.submit("11")}, 0.3)
-    assert (states(outcomes), registered) == ({"unconfirmed"}, ["a"])
-
-
-def test_an_id_that_it_could_never_list_is_not_taken_for_gone(trial, queue):
-    outcomes, registered = end(trial, {"a": queue.submit("opaque")}, 0.3)
-    assert (states(outcomes), registered) == ({"unconfirmed"}, ["a"])
-
-
-def test_another_cluster_is_not_asked(trial, queue):
-    elsewhere = {SCHEDULERS[queue.scheduler].variables[0]: "another"}
-    outcomes, registered = end(trial, {"a": queue.submit("11")}, env=elsewhere)
-    assert (states(outcomes), registered, queue.holds("11")) == ({"unconfirmed"}, ["a"], True)
-
-
-def test_toil_has_the_batch_system_that_it_names(queue, toil):
-    import toil.batchSystems
-
-    sources = Path(toil.batchSystems.__path__[0]).glob("*.py")
-    declaration = f"class {SCHEDULERS[queue.scheduler].toil_batch_system}("
-    assert any(declaration in source.read_text() for source in sources)
-
-
-def test_a_dead_leaders_warden_ends_its_jobs(trial, queue):
-    source = """
-        import json, os, sys, cwl_cleanup
-        from cwl_cleanup.client import context
-        with cwl_cleanup.Scope():
-            context.current().register(json.loads(sys.argv[1]))
-            os.kill(os.getpid(), 9)
-    """
-    assert not python(trial, source, json.dumps(queue.submit("11"))).wait_empty()
-    assert "batch-job 11" in ended(trial.start(["cwl-cleanup", "report"])).stdout
-    assert not queue.holds("11")

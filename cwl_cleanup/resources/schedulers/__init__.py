@@ -3,7 +3,7 @@
 To add one, write its file in this folder, and give it a line in `SCHEDULERS`.
 """
 
-from . import grid_engine, htcondor, lsf, slurm, torque
+from . import grid_engine, htcondor, kubernetes, lsf, slurm, torque
 from .interface import Scheduler
 
 SCHEDULERS: dict[str, Scheduler] = {
@@ -12,5 +12,6 @@ SCHEDULERS: dict[str, Scheduler] = {
     "torque": torque.Torque(),
     "lsf": lsf.Lsf(),
     "htcondor": htcondor.HtCondor(),
+    "kubernetes": kubernetes.Kubernetes(),
 }
 """By the `scheduler` that their jobs' records store."""

@@ -1,9 +1,10 @@
-"""What a scheduler must provide. The warden and `reap` call it."""
+"""What a scheduler must provide. The leader labels its submissions; the warden and `reap` ask."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from ...core.loop import Deadline
 from ...system.reactor import Reactor
@@ -13,11 +14,49 @@ class SchedulerError(Exception):
     """The scheduler gave no usable answer. It may give one when it is asked again."""
 
 
-class Scheduler(ABC):
-    """Cancels jobs by id, and says which are unfinished. An id is a text that only it interprets.
+class QueuedJob(NamedTuple):
+    """One entry of a scheduler's listing. A job is "ending" while its node tidies up."""
 
-    Its methods run on an event loop, so they must not block: they use `reactor.call`.
-    `tests/resources/test_contract.py` checks every scheduler against these rules.
+    id: str
+    state: Literal["waiting", "running", "ending"]
+    name: str
+    label: str | None
+    submitted: float | None
+    cluster: str | None = None
+
+
+class Query(NamedTuple):
+    """Which jobs a listing must not leave out. `names` are those of jobs with no known id."""
+
+    address: Sequence[str]
+    ids: Sequence[str]
+    names: Sequence[str]
+
+
+class Submission(NamedTuple):
+    """What Toil is to submit, and how that job can be known again."""
+
+    request: Any
+    name: str | None
+    is_labelled: bool
+    address: list[str]
+    """What leads the scheduler's other commands to the same cluster."""
+
+
+class Place(TypedDict):
+    """Where a job runs. `options` let another job be submitted to the same node."""
+
+    scheduler: str
+    job: str
+    node: str
+    options: list[str]
+
+
+class Scheduler(ABC):
+    """Lists and cancels jobs. An id is a text that only it interprets.
+
+    Its coroutines run on an event loop, so they must not block: they use `reactor.call`.
+    `tests/resources/schedulers/test_scheduler_contract.py` checks these rules.
     """
 
     toil_batch_system: str
@@ -31,12 +70,45 @@ class Scheduler(ABC):
     the older records unconfirmed for ever.
     """
 
-    @abstractmethod
-    async def cancel(self, ids: Sequence[str], reactor: Reactor, deadline: Deadline) -> None:
-        """Ask for these jobs, and no others, to end. An id that has finished is no error."""
+    def label(self, request: Any, label: str) -> Submission:
+        """Add the label to what Toil has prepared, unless that would replace a user's value."""
+        return Submission(request, None, False, [])
+
+    def is_id(self, text: str) -> bool:
+        """Whether a listing could show a job by this id. If not, its absence proves nothing."""
+        return True
+
+    def id_key(self, text: str) -> str:
+        """The part of an id that the submit command and the listing both give."""
+        return text
 
     @abstractmethod
-    async def unfinished(
-        self, ids: Sequence[str], reactor: Reactor, deadline: Deadline
-    ) -> set[str]:
-        """Those of the ids that are queued or running. Raises if it cannot tell."""
+    async def listing(self, query: Query, reactor: Reactor, deadline: Deadline) -> list[QueuedJob]:
+        """The unfinished jobs that the query asks for, and maybe more. Raises if it cannot tell."""
+
+    @abstractmethod
+    async def cancel(
+        self,
+        jobs: Sequence[QueuedJob],
+        address: Sequence[str],
+        reactor: Reactor,
+        deadline: Deadline,
+    ) -> None:
+        """Ask for these jobs, and no others, to end. One that has finished is no error."""
+
+    def place(self, environ: Mapping[str, str]) -> Place | None:
+        """The job whose environment this is, if it is this scheduler's and can be followed up."""
+        return None
+
+    def follow_up_commands(
+        self, place: Place, name: str, script: str, waits: bool
+    ) -> list[list[str]]:
+        """Submit commands, to be tried in turn, for a small job that runs the script on that node.
+
+        If it `waits`, it starts only when the job in `place` has ended.
+        """
+        return []
+
+    def withdraw_command(self, place: Place, name: str) -> list[str]:
+        """What removes the follow-up job of that name, which holds the random id of its run."""
+        raise NotImplementedError

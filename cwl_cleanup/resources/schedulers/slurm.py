@@ -1,17 +1,94 @@
-"""Slurm, for the warden and `reap`."""
+"""Slurm, for the leader, the warden and `reap`."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from ...core.loop import Deadline
 from ...system import system
-from .command_line import CommandLineScheduler
+from ...system.reactor import Reactor
+from .command_line import SEPARATOR, CommandLineScheduler, fields, seconds, value_of
+from .interface import Place, Query, QueuedJob, Submission
+
+# %F is the id that sbatch printed, for the tasks of an array too.
+_FORMAT = SEPARATOR.join(["%F", "%T", "%V", "%j", "%k"])
+_INHERITED = ("partition", "account", "qos", "reservation")
 
 
 class Slurm(CommandLineScheduler):
-    """`squeue` lists a job until its node has finished with it."""
+    """The label is the job's comment. `squeue` lists a job until its node has finished with it."""
 
     toil_batch_system = "SlurmBatchSystem"
     cancel_action = "scancel"
     misleading_variables = ("SQUEUE_", "SCANCEL_")
 
-    def __init__(self) -> None:
-        # Without --all, jobs in hidden partitions would look gone.
-        self.list_command = ("squeue", "--all", "--noheader", "--format=%i")
-        self.list_command += (f"--user={system.user()}",)
+    def label(self, request: list[str], label: str) -> Submission:
+        options = [word for word in request if not word.startswith("--wrap=")]
+        joined = (word[2:] for word in options if word.startswith("-M") and word[2:])
+        clusters = value_of(options, "-M", "--clusters", "--cluster") or next(joined, None)
+        clusters = clusters or os.environ.get("SBATCH_CLUSTERS")
+        is_free = not any(word.startswith("--com") for word in options)  # Options may be shortened.
+        return Submission(
+            [request[0], f"--comment={label}", *request[1:]] if is_free else request,
+            value_of(options, "-J", "--job-name"),
+            is_free,
+            [f"--clusters={clusters}"] if clusters else [],
+        )
+
+    def environment(self) -> dict[str, str]:
+        return {**super().environment(), "SLURM_TIME_FORMAT": "%s"}
+
+    async def listing(self, query: Query, reactor: Reactor, deadline: Deadline) -> list[QueuedJob]:
+        # Without --all, jobs in hidden partitions would look gone. The headings stay, because
+        # they say which cluster the lines below them are from.
+        argv = ["squeue", "--all", f"--format={_FORMAT}", f"--user={system.user()}", *query.address]
+        jobs, cluster = [], None
+        for line in (await self.ask(argv, reactor, deadline)).split("\n"):
+            number, state, submitted, name, comment = fields(line, 5)
+            if line.startswith("CLUSTER: "):
+                cluster = line.split()[1]
+            elif self.is_id(number):
+                job = QueuedJob(number, "running", name, comment, seconds(submitted), cluster)
+                if state == "PENDING":
+                    job = job._replace(state="waiting")
+                jobs.append(job._replace(state="ending") if state == "COMPLETING" else job)
+        return jobs
+
+    async def cancel(
+        self,
+        jobs: Sequence[QueuedJob],
+        address: Sequence[str],
+        reactor: Reactor,
+        deadline: Deadline,
+    ) -> None:
+        # Each cluster has its own ids, so an id must go to no other.
+        for cluster in dict.fromkeys(job.cluster for job in jobs):
+            there = [job for job in jobs if job.cluster == cluster]
+            where = [f"--clusters={cluster}"] if cluster else address
+            await super().cancel(there, where, reactor, deadline)
+
+    def place(self, environ: Mapping[str, str]) -> Place | None:
+        # The shell of `salloc` has a job's id but no node, and does not die with that job.
+        job, node = environ.get("SLURM_JOB_ID"), environ.get("SLURMD_NODENAME")
+        if not (job and node):
+            return None
+        values = {name: environ.get(f"SLURM_JOB_{name.upper()}") for name in _INHERITED}
+        if environ.get("SLURM_CLUSTERS"):
+            values["clusters"] = environ.get("SLURM_CLUSTER_NAME")
+        options = [f"--{name}={value}" for name, value in values.items() if value]
+        return {"scheduler": "slurm", "job": job, "node": node, "options": options}
+
+    def follow_up_commands(
+        self, place: Place, name: str, script: str, waits: bool
+    ) -> list[list[str]]:
+        argv = ["sbatch", f"--job-name={name}", f"--nodelist={place['node']}", *place["options"]]
+        argv += ["--nodes=1", "--ntasks=1", "--time=10", "--chdir=/", "--output=/dev/null"]
+        # Without a deadline, one for a node that never comes back would wait for ever.
+        argv += [f"--dependency=afterany:{place['job']}" if waits else "--deadline=now+7days"]
+        # A site that does not count memory refuses a request for some.
+        return [[*argv, *memory, f"--wrap={script}"] for memory in (["--mem=500M"], [])]
+
+    def withdraw_command(self, place: Place, name: str) -> list[str]:
+        cluster = [option for option in place["options"] if option.startswith("--clusters=")]
+        return ["scancel", f"--user={system.user()}", f"--name={name}", *cluster]

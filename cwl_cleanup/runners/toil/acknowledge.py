@@ -16,7 +16,7 @@ from .mailbox import Mailbox
 MODULE = "cwl_cleanup.runners.toil.acknowledge"
 
 
-def main(locator: str, leader: str, issue_number: str) -> None:
+def main(locator: str, leader: str, issue_number: str, execution: str | None = None) -> None:
     """`leader` is the id of the leader's run."""
     data, findings = parse(sys.stdin.buffer.read(), ReportRecord, report.VERSION), Findings()
     findings.add(data)
@@ -29,6 +29,7 @@ def main(locator: str, leader: str, issue_number: str) -> None:
             "cause": Cause.from_record(data["cause"]).to_record(),
             "findings": findings.to_record(),
         },
+        None if execution is None else int(execution),
     )
 
 

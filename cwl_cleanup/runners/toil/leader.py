@@ -1,37 +1,36 @@
-"""In the leader: a lease while all is well, and an acknowledged cancel when it is not."""
+"""In the leader: follows its jobs, holds a lease while all is well, and cancels when it is not."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from ...client import signal_handling
 from ...client.interrupts import uninterruptible
 from ...client.run import Run
 from ...core.cause import Cause
-from ...core.records import JobState
-from ...core.report import Findings
-from ...core.text import counted, printable
-from ...core.verdict import unconfirmed_outcome
+from ...core.text import printable
 from .. import patching
-from . import batch_systems, worker_config
-from .acknowledgements import collect
+from . import batch_systems, restart, worker_config
+from .cancel import Cancel
 from .job import Job
+from .leader_status import StatusWriter
+from .lost_workers import send_follow_ups
 from .mailbox import Mailbox
-from .records import CancelOrder, WorkerConfig, WorkerStatus
+from .records import LeaderStatus, WorkerConfig, WorkerStatus
 
-_FILE_POLL, _OBJECT_POLL = 0.5, 5.0
-_READS_PER_SECOND = 1000
-_CONFIRMS_WITHIN = 4.0
 # After its worker dies, a job's warden has to end it, import Toil and write to the job store.
 _ORPHAN_REPORTS_WITHIN = 20.0
-_SCHEDULER_OBEYS_WITHIN = 2.0
-_SILENT = "its worker did not acknowledge"
+# A scheduler that tracks a job's processes has killed that warden too.
+_WARDEN_IS_LOST_AFTER = 3.0
+# With a job store that hangs, Toil's own way out would only hang as well.
+_UNWINDS_WITHOUT_STORE_WITHIN = 2.0
 
 Original = Callable[..., Any]
 
@@ -50,16 +49,15 @@ class Leader:
         self._issue_numbers = itertools.count(1)
         self._by_command: dict[str, Job] = {}
         self._by_id: dict[int, tuple[str, Job]] = {}
-        self._held: list[tuple[float, Job, Any]] = []
-        self._beats = itertools.count()
-        self._writing = threading.Lock()
-        self._cause: Cause | None = None
-        self._kill: list[int] = []
-        self._slowest_poll = 0.0
+        self._held: dict[Job, tuple[float, Any]] = {}
+        """The updates that Toil does not get yet, and since when."""
+        self._status = StatusWriter(
+            run, self._mailbox, config.workflowAttemptNumber, self._by_command.__len__
+        )
         self._stopping = threading.Event()
         self._adapters = batch_systems.adapters(run, batch, self._by_command.get)
 
-        self._write_status()  # This tells an earlier attempt's workers that they are superseded.
+        self._supersede()
         patching.wrap(batch, "issueBatchJob")(self._issue)
         patching.wrap(batch, "getUpdatedBatchJob")(self._next_update)
         patching.wrap(batch, "killBatchJobs")(self._kill_jobs)
@@ -71,35 +69,24 @@ class Leader:
         if signal_handling.active:
             signal_handling.active.waits.append(self._thread.join)
 
-    @property
-    def _poll(self) -> float:
-        """Slower with many jobs, so that their polling stays a load that a file server can bear."""
-        if not self._mailbox.is_local:
-            return _OBJECT_POLL
-        return min(_OBJECT_POLL, max(_FILE_POLL, len(self._by_command) / _READS_PER_SECOND))
-
-    def _write_status(self) -> bool:
-        with self._writing:
-            self._slowest_poll = max(self._slowest_poll, self._poll)
-            cancel: CancelOrder | None = None
-            if self._cause:
-                cancel = {"cause": self._cause.to_record(), "grace": self._run.cancellation.grace}
+    def _supersede(self) -> None:
+        earlier: LeaderStatus | None = None
+        if self._config.restart:
+            with contextlib.suppress(Exception):  # Each kind of job store has its own errors.
+                earlier = self._mailbox.read_leader_status()
+        self._status.write().wait()  # This tells an earlier attempt's workers to stop.
+        if earlier:
             try:
-                self._mailbox.write_leader_status(
-                    {
-                        "run": self._run.info["id"],
-                        "attempt": self._config.workflowAttemptNumber,
-                        "beat": next(self._beats),
-                        "poll": self._poll,
-                        "cancel": cancel,
-                        "kill": self._kill,
-                    }
-                )
-            except Exception as error:  # Each kind of job store has its own errors.
-                if self._cause:
-                    self._run.warn(f"cannot reach the workers through the job store: {error}")
-                return False
-            return True
+                restart.wait_for_superseded(self._run, self._config.jobStore, earlier)
+            except Exception as error:
+                self._run.check()
+                self._run.warn(f"cannot tell whether the earlier attempt has stopped: {error}")
+            # A `reap` of that attempt may have read its status before our write, and written it
+            # back afterwards.
+            self._status.write().wait()
+
+    def _unfinished(self) -> list[Job]:
+        return list(self._by_command.values())
 
     # While the workflow runs.
 
@@ -108,6 +95,8 @@ class Leader:
     ) -> int:
         self._run.check()
         job = Job(next(self._issue_numbers), str(description.unitName or description.jobName))
+        with contextlib.suppress(Exception):  # Only a restart's wait depends on it.
+            restart.note_issue(self._mailbox, job.issue_number, self._unfinished)
         if not self._config.debugWorker:  # That runs the job in this process.
             command = worker_config.attach(command, self._worker_config(job))
         self._by_command[command] = job
@@ -117,6 +106,7 @@ class Leader:
 
     def _worker_config(self, job: Job) -> WorkerConfig:
         info = self._run.info
+        limits = (adapter.longest_grace for adapter in self._adapters)
         return {
             "number": job.issue_number,
             "name": job.name,
@@ -131,45 +121,49 @@ class Leader:
             },
             "settings": self._run.settings._replace(timeout=None, report=None, name=None)._asdict(),
             "registry": os.environ.get("CWL_CLEANUP_DIR"),
+            "reads_executions": True,
+            "longest_grace": next(filter(None, limits), None),
         }
 
     def _next_update(self, original: Original, maxWait: float) -> Any:
         self._run.check()
-        for entry in self._held:
-            due, job, update = entry
+        for job, (since, update) in self._held.items():
             job.refresh(self._mailbox)
-            if job.has_ended or time.monotonic() > due + job.needs:
-                self._held.remove(entry)
+            waited = time.monotonic() - since
+            patience = self._run.settings.grace + _ORPHAN_REPORTS_WITHIN + job.needs
+            if (job.status and job.status["state"] == "ended") or waited > patience:
+                del self._held[job]
                 return self._pass_on(job, update)
+            if waited > _WARDEN_IS_LOST_AFTER:
+                self._follow_up(job)
         update = original(min(maxWait, 0.25) if self._held else maxWait)
         self._run.check()  # Or Toil would spend a retry on a job that we cancelled.
         if update is None or update.jobID not in self._by_id:
             return update
         _, job = self._by_id[update.jobID]
         job.refresh(self._mailbox)
-        if update.exitStatus != 0 and job.status and not job.has_ended:
-            # Its worker died. The retry must wait until what that worker started is gone.
-            due = time.monotonic() + self._run.settings.grace + _ORPHAN_REPORTS_WITHIN
-            self._held.append((due, job, update))
-            return None
+        if job.status and job.status["state"] != "ended":
+            if update.exitStatus != 0:
+                # Its worker died. The retry must wait until what that worker started is gone.
+                self._held[job] = time.monotonic(), update
+                return None
+            job.status["state"] = "ended"  # It exited in good order, and only its write was lost.
         return self._pass_on(job, update)
 
     def _pass_on(self, job: Job, update: Any) -> Any:
+        self._follow_up(job)
         self._forget(job)
         for adapter in self._adapters:
             adapter.release(job)
-        if job.status and job.has_ended:
-            self._run.add_findings(job.status["findings"])
-            self._tell_of(job, job.status)
-        elif job.status and update.exitStatus != 0:
-            self._add_doubt(job, _SILENT)
-            self._run.warn(
-                printable(f"UNCONFIRMED: job {job.name} on {job.host} ended without a word")
-            )
+        self._run.add_findings(job.findings())
+        for status in job.executions:
+            self._tell_of(printable(f"{job.name} on {status['host']}"), status)
         return update
 
-    def _tell_of(self, job: Job, status: WorkerStatus) -> None:
-        name = printable(f"{job.name} on {job.host}")
+    def _tell_of(self, name: str, status: WorkerStatus) -> None:
+        if status["state"] != "ended":
+            self._run.warn(f"UNCONFIRMED: job {name} ended without a word")
+            return
         if status["cause"]:
             self._run.warn(f"job {name} was cancelled: {printable(status['cause']['detail'])}")
         for text in status.get("warnings", ()):
@@ -177,22 +171,24 @@ class Leader:
         was_stopped = bool(status["cause"] or status.get("stopped"))
         self._run.log.step_ended(name, status["findings"], was_stopped)
 
+    def _follow_up(self, job: Job) -> None:
+        if job.unended and self._run.settings.follow_up and not job.is_followed_up:
+            job.is_followed_up = True
+            self._run.add_findings(send_follow_ups(self._run.info["id"], job.unended))
+
     def _forget(self, job: Job) -> None:
         if job.batch_id in self._by_id:
             del self._by_command[self._by_id.pop(job.batch_id)[0]]
 
     def _kill_jobs(self, original: Original, ids: list[int]) -> None:
         jobs = [self._by_id[number][1] for number in ids if number in self._by_id]
-        self._kill = [*self._kill[-1000:], *(job.issue_number for job in jobs)]
-        if self._write_status():
-            collect(self._mailbox, jobs, self._deadline(), lambda queued: None)
-        original(ids)
-        for adapter in self._adapters:
-            adapter.confirm_killed(jobs, _SCHEDULER_OBEYS_WITHIN)
-        self._held = [entry for entry in self._held if entry[1] not in jobs]
+        self._cancel(jobs).kill(lambda: original(ids))
         for job in jobs:
+            self._held.pop(job, None)
             self._forget(job)
-            self._report(job)
+
+    def _cancel(self, jobs: list[Job]) -> Cancel:
+        return Cancel(self._run, self._mailbox, self._status, self._adapters, jobs)
 
     # When it ends.
 
@@ -214,8 +210,6 @@ class Leader:
                 else Cause("exception", f"the leader raised {type(error).__name__}")
             )
         self._finish()
-        for adapter in self._adapters:
-            adapter.hand_back()
         original()
         self._run.check()
 
@@ -226,75 +220,13 @@ class Leader:
     def _serve(self) -> None:
         lease = self._run.settings.lease
         while not self._stopping.wait(min(lease / 5, 60) if lease else 60):
-            self._write_status()
-        if jobs := list(self._by_command.values()):
-            self._cause = self._run.cancellation.cause or self._run.ending
-            try:
-                self._cancel(jobs)
-            except Exception as error:
-                for job in jobs:
-                    job.doubt = job.doubt or f"the leader's cancel failed: {error!r}"
-            for job in jobs:
-                self._report(job)
-
-    def _cancel(self, jobs: list[Job]) -> None:
-        requested = self._run.cancellation.grace
-        grace = self._run.settings.grace if requested is None else requested
-        limit = f"{grace:g} s" + (", or as a hint says," if requested is None else "")
-        waiting = f"waiting up to {limit} for {counted(len(jobs), 'job')} to stop"
-        self._run.log.say(f"{waiting} and acknowledge")
-        withdrawals: list[threading.Thread] = []
-
-        def withdraw(queued: list[Job]) -> None:
-            withdrawals.append(threading.Thread(target=self._end, args=[queued, _CONFIRMS_WITHIN]))
-            withdrawals[-1].start()
-
-        if self._write_status():
-            collect(self._mailbox, jobs, self._deadline(), withdraw)
-            self._end([job for job in jobs if job.answer != "not started"], _SCHEDULER_OBEYS_WITHIN)
-        else:  # The scheduler's signal is a cancel too, though nobody can tell us how it went.
-            self._end(jobs, grace + _CONFIRMS_WITHIN)
-        for thread in withdrawals:
-            thread.join()
-
-    def _end(self, jobs: Collection[Job], grace: float) -> None:
+            self._status.renew()
+        if jobs := self._unfinished():
+            self._status.cause = self._run.cancellation.cause or self._run.ending
+            cancel = self._cancel(jobs)
+            cancel.end_all()
+            if cancel.store_problem and signal_handling.active:
+                signal_handling.active.unwinds_within = _UNWINDS_WITHOUT_STORE_WITHIN
+        # Here and not in Toil's shutdown, which a main thread that is stuck would never reach.
         for adapter in self._adapters:
-            try:
-                adapter.end(jobs, grace)
-            except Exception as error:
-                for job in jobs:
-                    job.doubt = job.doubt or f"it could not be ended: {error!r}"
-
-    def _deadline(self) -> Callable[[Job], bool]:
-        """Allows for the time that a worker asks for, unless the user has shortened the grace."""
-        began, grace = time.monotonic(), self._run.cancellation.grace
-        limit = 2 * self._slowest_poll + _CONFIRMS_WITHIN
-
-        def is_overdue(job: Job) -> bool:
-            nonlocal began, grace
-            if grace != self._run.cancellation.grace:  # There has been a second signal.
-                began, grace = time.monotonic(), self._run.cancellation.grace
-                self._write_status()
-            allowed = max(self._run.settings.grace, job.needs) if grace is None else grace
-            return time.monotonic() > began + allowed + limit
-
-        return is_overdue
-
-    def _report(self, job: Job) -> None:
-        state: JobState = "unacknowledged"
-        findings = Findings().to_record()
-        if job.answer == "acknowledged" and job.status:
-            state, findings = "acknowledged", job.status["findings"]
-        elif job.answer != "not started":
-            self._add_doubt(job, _SILENT)
-        elif job.doubt:
-            self._add_doubt(job, job.doubt)
-        else:
-            state = "withdrawn"
-        self._run.add_findings(findings, [{"job": job.name, "host": job.host, "state": state}])
-
-    def _add_doubt(self, job: Job, why: str) -> None:
-        findings = Findings()
-        host = job.host or "an unknown node"
-        findings.resources.append(unconfirmed_outcome("job", job.name, host, why))
-        self._run.add_findings(findings.to_record())
+            adapter.hand_back()

@@ -6,6 +6,7 @@ The rules of `core/records.py` hold here too: the leader and a worker may run di
 from typing import Any, Literal, TypedDict
 
 from ...core.records import CauseRecord, FindingsRecord, RunOwner
+from ...resources.schedulers.interface import Place
 
 VERSION = 1
 
@@ -31,12 +32,25 @@ class LeaderStatus(TypedDict):
     kill: list[int]
 
 
+class IssuedJobs(TypedDict):
+    """For a restart: every issue number that may have a worker which has not ended."""
+
+    numbers: list[int]
+
+
+class WorkerPlace(Place):
+    """Enough to submit a job that runs `reap` on the worker's node."""
+
+    python: str
+
+
 WorkerState = Literal["started", "cancelling", "ended"]
 
 
 class _FromTheWorkerItself(TypedDict, total=False):
     stopped: bool
     warnings: list[str]
+    place: WorkerPlace
 
 
 class WorkerStatus(_FromTheWorkerItself):
@@ -55,11 +69,17 @@ class LeaderIdentity(RunOwner):
     id: str
 
 
-class WorkerConfig(TypedDict):
+class _ConfigAdditions(TypedDict, total=False):
+    reads_executions: bool
+    longest_grace: float | None
+
+
+class WorkerConfig(_ConfigAdditions):
     """What a worker gets on its command line.
 
     `number` counts the leader's issues of jobs. It is not the job's own id, which a retry and a
-    restart both reuse.
+    restart both reuse. A leader that `reads_executions` looks for a record of each execution.
+    `longest_grace` is how long steps may take after a signal, before the batch system kills all.
     """
 
     number: int

@@ -16,7 +16,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import toil.common
 import toil.job
 import toil.worker
 
@@ -28,18 +27,25 @@ from ...core.errors import Cancelled, CleanupError
 from ...core.report import Findings
 from ...core.settings import Settings
 from ...core.text import printable
+from ...core.validation import Malformed
+from ...resources import follow_up
 from ...resources.epilogues import EpilogueRecord
 from ...system import system
 from ...system.registry_access import run_state
 from .. import patching
 from . import acknowledge, work_directory
+from .background import Background
 from .lease import Lease
-from .mailbox import Mailbox
+from .mailbox import Mailbox, absolute
 from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus
 
 _UNWINDS_WITHIN = 10.0
 _CONFIRMS_WITHIN = 20.0
 _MOST_WARNINGS = 20
+_ANNOUNCE_TRIES = 5
+_ACKNOWLEDGES_WITHIN = 20.0
+# If a read has taken this long already, the store is hung, and an acknowledgement is not awaited.
+_STORE_ANSWERS_WITHIN = 5.0
 
 _worker: Worker | None = None
 
@@ -73,10 +79,13 @@ class Worker:
         self._handling = SignalHandling()
         self._cancellation = self._handling.cancellation
         self._here = system.host_identity()
+        self._place = follow_up.place()  # Toil is about to load the leader's environment.
         self._findings = Findings()
         self._warnings: list[str] = []
         self._poll = 1.0
         self._state: WorkerState | None = None
+        self._execution: int | None = None
+        self._reading_since: float | None = None
         self._writing = threading.Lock()
         self._done = threading.Event()
         self._in_job = self._disowned = self._stopped_a_step = False
@@ -96,10 +105,8 @@ class Worker:
         self._handling.install()
         if hasattr(toil.worker, "WALLTIME_SIGNAL"):
             signal.signal(toil.worker.WALLTIME_SIGNAL, self._on_wall_time)
-        # The write comes before the read. In the other order, the leader could write its cancel
-        # after our read, find no record of us, and count a job as withdrawn that then runs.
-        self._write("started")
-        self._listen()
+        self._cancellation.subscribe(self._limit_grace)
+        self._announce()
         if self._cancellation.cause:
             sys.exit(1)
         threading.Thread(
@@ -138,6 +145,36 @@ class Worker:
             self._in_job = False
             self._leave_if_disowned()
 
+    def _announce(self) -> None:
+        """Write "started", and read the leader's status. Exits if the job store will not have it.
+
+        The write comes before the read. In the other order, the leader could write its cancel
+        after our read, find no record of us, and count a job as withdrawn that then runs.
+        """
+        problem = None
+        for _ in range(_ANNOUNCE_TRIES):
+            try:
+                if self._config.get("reads_executions") and self._execution is None:
+                    self._execution = len(self._mailbox.read_executions(self._config["number"]))
+                self._write("started")
+                if not (problem := self._listen()) or isinstance(problem, Malformed):
+                    return
+            except Exception as error:  # Each kind of job store has its own errors.
+                problem = error
+            if self._cancellation.cause:
+                return
+            self._done.wait(self._poll)
+        sys.exit(f"cwl-cleanup: the job is not started, as the job store fails: {problem!r}")
+
+    def _limit_grace(self) -> None:
+        """A hint may ask for longer than the batch system waits after its own signal."""
+        cause, limit = self._cancellation.cause, self._config.get("longest_grace")
+        is_remote = run_state(self._config["leader"], self._here) == "foreign"
+        if limit and cause and cause.signal and is_remote:
+            timer = threading.Timer(limit, self._cancellation.request, [cause, 0])
+            timer.daemon = True
+            timer.start()
+
     def _on_wall_time(self, number: int, frame: object) -> None:
         self._cancellation.request(
             Cause("wall-time", "the scheduler warned that the wall time is running out")
@@ -153,7 +190,8 @@ class Worker:
     def _register_cleanup(self, run: Run, files: Any) -> None:
         """Have the warden do what this process would, should it die."""
         config = self._config
-        arguments = [_absolute(config["store"]), config["leader"]["id"], str(config["number"])]
+        arguments = [absolute(config["store"]), config["leader"]["id"], str(config["number"])]
+        arguments += [] if self._execution is None else [str(self._execution)]
         argv = [sys.executable, "-m", acknowledge.MODULE, *arguments]
         run.on_close(run.register(EpilogueRecord(kind="epilogue", argv=argv)).release)
         if files:
@@ -167,21 +205,29 @@ class Worker:
     def _keep_listening(self) -> None:
         while not self._done.wait(self._poll):
             if self._cancellation.cause and self._state == "started":
-                self._write("cancelling")
+                with contextlib.suppress(Exception):  # We only get less time.
+                    self._write("cancelling")
             self._listen()
             self._leave_if_disowned()
 
-    def _listen(self) -> None:
+    def _listen(self) -> Exception | None:
+        """Read the leader's status, and obey it. Returns the job store's error, if there is one."""
+        leader, lost, problem = None, None, None
+        self._reading_since = time.monotonic()
         try:
             leader = self._mailbox.read_leader_status()
-        except Exception:  # Each kind of job store has its own errors.
+        except Exception as error:  # Each kind of job store has its own errors.
+            problem = error
             self._lease.unreadable(time.monotonic())
-            leader, lost = None, None
         else:
             lost = self._lease.observe(leader, time.monotonic(), self._poll)
+        self._reading_since = None
         if leader and leader["run"] == self._config["leader"]["id"]:
             self._poll = leader["poll"]
-            if cancel := leader["cancel"]:
+            if (cancel := leader["cancel"]) and cancel["cause"]["kind"] == "runner-died":
+                self._disowned = True  # The leader's warden wrote this, and a restart may follow.
+                self._cancellation.request(Cause("leader-lost", "the leader died"), cancel["grace"])
+            elif cancel:
                 why = f"the leader is cancelling the workflow: {cancel['cause']['detail']}"
                 self._cancellation.request(Cause("leader-request", why), cancel["grace"])
             elif self._config["number"] in leader["kill"]:
@@ -192,6 +238,7 @@ class Worker:
         if lost:
             self._disowned = True
             self._cancellation.request(lost)
+        return problem
 
     def _write(self, state: WorkerState) -> None:
         cause, run = self._cancellation.cause, self._handling.run
@@ -204,10 +251,12 @@ class Worker:
             "stopped": self._stopped_a_step,
             "warnings": self._warnings,
         }
-        with self._writing, contextlib.suppress(Exception):  # The leader will name us as silent.
+        if self._place:
+            status["place"] = {**self._place, "python": sys.executable}
+        with self._writing:
             if self._state != "ended":
                 self._state = state
-                self._mailbox.write_worker_status(self._config["number"], status)
+                self._mailbox.write_worker_status(self._config["number"], status, self._execution)
 
     def _acknowledge(self) -> None:
         if self._done.is_set():
@@ -220,9 +269,9 @@ class Worker:
             line = f"job {self._config['name']} on {self._here['host']} was cancelled: {cause}"
             with contextlib.suppress(OSError):
                 os.write(self._batch_log, f"cwl-cleanup: {printable(line)}\n".encode())
-        self._write("ended")
-
-
-def _absolute(locator: str) -> str:
-    kind, place = toil.common.Toil.parseLocator(locator)
-    return f"file:{os.path.abspath(place)}" if kind == "file" else locator
+        if self._state is None:
+            return  # We wrote no "started", and do not know which record is ours.
+        since = self._reading_since
+        is_hung = since is not None and time.monotonic() > since + _STORE_ANSWERS_WITHIN
+        # If this fails, the leader names us as silent.
+        Background(lambda: self._write("ended")).wait(1 if is_hung else _ACKNOWLEDGES_WITHIN)

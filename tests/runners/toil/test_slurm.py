@@ -197,19 +197,21 @@ def test_a_submission_in_flight_when_the_leader_is_killed(cluster):
     )
 
 
-def test_a_submit_command_that_hangs_is_cut_off_and_named(cluster):
+def test_a_submit_command_that_hangs_is_cut_off_and_its_job_found_by_label(cluster):
     trial = cluster.trial
-    hung = f"touch {trial.mark}.ready.1; exec sleep 1000"
+    taken = f'{shutil.which("sbatch")} --hold "$@" >/dev/null'
+    hung = f"{taken}; touch {trial.mark}.ready.1; exec sleep 1000"
     run = cluster.start(cluster.saver(), env=stand_in(trial, "sbatch", hung))
     run.wait_ready()
     run.signal(signal.SIGTERM)
     outcome = run.wait()
     assert (outcome.status, outcome.left) == (-signal.SIGTERM, [])
-    assert "UNCONFIRMED: batch-job with an unknown id" in outcome.stderr
+    assert "1 withdrawn" in outcome.stderr and "UNCONFIRMED" not in outcome.stderr
+    assert not cluster.left()
 
 
 def test_a_frozen_node_is_named_and_does_not_hold_the_leader(cluster):
-    run = cluster.start(cluster.saver(), ours=["--grace=1"])
+    run = cluster.start(cluster.saver(), ours=["--grace=1", "--no-follow-up"])
     run.wait_ready()
     node = run.marks()[0].suffix[1:]
     frozen = [psutil.Process(process.pid) for process in cluster.slurm.node_processes(node)]
@@ -241,7 +243,8 @@ def test_when_the_leaders_host_is_lost(cluster, rescue):
     kill_all_of_ours(run)
     if rescue == "restart":
         shutil.rmtree(trial.registry / "live")  # the new leader is on another host
-        ended(cluster.start(document, "--restart"))
+        said = ended(cluster.start(document, "--restart")).stderr
+        assert "going on without a word" not in said
     elif rescue == "reap":
         reap = [*cluster.slurm.prefix, "cwl-cleanup", "reap"]
         ended(trial.start(reap, no_engines(trial, but="squeue")))
@@ -251,7 +254,7 @@ def test_when_the_leaders_host_is_lost(cluster, rescue):
     assert {
         "lease": "lease of 5 s has run out",
         "restart": "under a new leader",
-        "reap": "SIGTERM",
+        "reap": "the leader died",
     }[rescue] in logs
 
 
@@ -277,7 +280,7 @@ def test_the_documented_epilog_reaps_after_a_job_is_killed_outright(cluster, tes
             "touch inside; sleep 1000",
             requirements={"DockerRequirement": {"dockerPull": IMAGE}},
         )
-        job = f"--wrap=exec cwl-cleanup run cwltool --disable-pull {document}"
+        job = f"--wrap=exec cwl-cleanup run --no-follow-up cwltool --disable-pull {document}"
         run = trial.start([*slurm.prefix, "sbatch", "--wait", job])
         run.wait_until(lambda: list(trial.tmp.rglob("inside")), "the container", every=0.2)
         everything = [psutil.Process(process.pid) for process in cluster.work()]

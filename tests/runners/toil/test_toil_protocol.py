@@ -1,9 +1,11 @@
-"""The lease and the acknowledgements, without workers."""
+"""The lease, the records in the job store and the acknowledgements, without a workflow."""
 
+import json
 import threading
 import time
 
 import pytest
+from support import ended, python
 
 from cwl_cleanup.core.report import Findings
 from cwl_cleanup.runners.toil.lease import Lease
@@ -68,9 +70,9 @@ def test_5000_acknowledgements_are_collected_inside_the_deadline(mailbox):
 
     jobs = [Job(issue_number, f"job {issue_number}") for issue_number in range(5010)]
     for job in jobs[:5000]:
-        mailbox.write_worker_status(job.issue_number, status("started"))
+        mailbox.write_worker_status(job.issue_number, status("started"), 0)
     workers = threading.Thread(
-        target=lambda: [mailbox.write_worker_status(n, status("ended")) for n in range(5000)]
+        target=lambda: [mailbox.write_worker_status(n, status("ended"), 0) for n in range(5000)]
     )
     withdrawn, deadline = [], time.monotonic() + 24  # the default for this many jobs
     workers.start()
@@ -89,3 +91,82 @@ def test_a_worker_that_never_answers_is_kept_until_its_deadline(mailbox):
     collect(mailbox, [job], lambda job: seen.append(job.answer) or len(seen) > 3, pytest.fail)
     assert set(seen) == {"awaited"}
     assert (job.answer, job.host) == ("silent", "n2")
+
+
+def test_records_are_spread_over_directories_and_a_released_workers_is_still_found(
+    mailbox, tmp_path
+):
+    mailbox.write_worker_status(2001, status("started", "new"), 0)
+    mailbox.write_worker_status(2002, status("started", "released"))
+    mailbox.write_worker_status(5, status("started", "either"), 0)
+    hosts = [[each["host"] for each in mailbox.read_executions(n)] for n in (2001, 2002, 5, 2003)]
+    assert hosts == [["new"], ["released"], ["either"], []]
+    folders = {path.suffix: path.parent.name for path in tmp_path.rglob("cwl-cleanup.run.[0-9]*")}
+    assert folders == {".2001": "cwl-cleanup.run.d2", ".2002": "shared", ".5": "shared"}
+
+
+def test_a_later_execution_does_not_answer_for_an_earlier_one(mailbox):
+    from cwl_cleanup.runners.toil.job import Job
+
+    job = Job(1, "requeued")
+    mailbox.write_worker_status(1, status("started", "n1"), 0)
+    mailbox.write_worker_status(1, status("ended", "n2"), 1)
+    job.refresh(mailbox)
+    assert not job.has_ended
+    assert [doubt["host"] for doubt in job.findings()["resources"]] == ["n1"]
+
+
+def test_a_refused_write_is_tried_again(mailbox, monkeypatch):
+    from toil.jobStores.fileJobStore import FileJobStore
+
+    write, refusals = FileJobStore.write_shared_file_stream, [RuntimeError("429")]
+
+    def limited(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return write(*arguments)
+
+    monkeypatch.setattr(FileJobStore, "write_shared_file_stream", limited)
+    mailbox.write_worker_status(1, status("started"), 0)
+    assert (refusals, len(mailbox.read_executions(1))) == ([], 1)
+
+
+def test_a_read_that_hangs_makes_a_job_silent_and_never_withdrawn(mailbox, monkeypatch):
+    from cwl_cleanup.runners.toil import acknowledgements
+    from cwl_cleanup.runners.toil.job import Job
+
+    job, released = Job(1, "unread"), threading.Event()
+    monkeypatch.setattr(acknowledgements, "_STORE_ANSWERS_WITHIN", 0.1)
+    monkeypatch.setattr(mailbox, "read_executions", lambda number: released.wait() and [])
+    acknowledgements.collect(mailbox, [job], lambda job: True, pytest.fail)
+    released.set()
+    assert job.answer == "silent"
+
+
+def test_a_restart_learns_of_every_job_that_may_be_running(mailbox):
+    from cwl_cleanup.runners.toil.job import Job
+    from cwl_cleanup.runners.toil.restart import note_issue
+
+    for number in range(1, 251):
+        note_issue(mailbox, number, lambda: [Job(3, "slow")])
+    assert mailbox.read_issued_jobs()["numbers"] == [3, *range(200, 300)]
+
+
+def test_a_worker_that_cannot_write_started_does_not_start_its_job(mailbox, tmp_path, trial):
+    from cwl_cleanup.core.settings import Settings
+
+    leader = {"id": "run", "host": "elsewhere", "boot": "", "namespace": "", "owner": [1, 1]}
+    config = {"version": 1, "number": 1, "name": "job", "attempt": 0, "registry": None}
+    config |= {"store": f"{tmp_path}/store", "leader": leader, "settings": Settings()._asdict()}
+    source = """
+        import sys
+        from toil.jobStores.fileJobStore import FileJobStore
+        from cwl_cleanup.runners.toil.worker import Worker
+        def fail(*arguments):
+            raise FileNotFoundError
+        FileJobStore.write_shared_file_stream = fail
+        with Worker(sys.argv[1]):
+            print("the job ran")
+    """
+    outcome = ended(python(trial, source, json.dumps(config)), 1)
+    assert (outcome.stdout, "the job is not started" in outcome.stderr) == ("", True)

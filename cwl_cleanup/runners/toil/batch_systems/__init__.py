@@ -8,6 +8,7 @@ from ....client.run import Run
 from ....resources.schedulers import SCHEDULERS
 from .grid import GridAdapter
 from .interface import Adapter, JobOf
+from .kubernetes import KubernetesAdapter
 from .local import LocalAdapter
 from .unknown import UnknownAdapter
 
@@ -20,6 +21,8 @@ def adapters(run: Run, batch: Any, job_of: JobOf) -> list[Adapter]:
     if hasattr(batch, "localBatch"):
         found.append(LocalAdapter(run, batch.localBatch, job_of))
     classes = {kind.__name__ for kind in type(batch).__mro__}
+    if SCHEDULERS["kubernetes"].toil_batch_system in classes:
+        return [*found, KubernetesAdapter(run, batch, job_of)]
     for name, scheduler in SCHEDULERS.items():
         if scheduler.toil_batch_system in classes:
             return [*found, GridAdapter(run, batch, job_of, name)]

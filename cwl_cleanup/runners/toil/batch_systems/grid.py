@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from types import ModuleType
@@ -15,18 +18,20 @@ from typing import Any
 
 from ....client import context
 from ....client.popen import KeptPopen
-from ....client.run import Run
+from ....client.run import Registration, Run
 from ....core.errors import Cancelled
 from ....core.steps import StepSpec
-from ....resources import batch_jobs
-from ....resources.schedulers import receipts
+from ....resources import batch_records
+from ....resources.schedulers import SCHEDULERS, receipts
 from ... import patching, spawning
+from ..background import Background
 from ..job import Job
-from .interface import Adapter, JobOf
+from .interface import JobOf, QueueAdapter
 
 _SUBMITS_WITHIN = 20.0
+_TOIL_KILLS_WITHIN = 3.0
 
-_submit_with: ContextVar[spawning.Spawn | None] = ContextVar("cwl_cleanup submit", default=None)
+_spawn_with: ContextVar[spawning.Spawn | None] = ContextVar("cwl_cleanup submit", default=None)
 
 
 def patch(misc: ModuleType) -> None:
@@ -35,22 +40,25 @@ def patch(misc: ModuleType) -> None:
 
 
 def _spawn(run: Run, argv: list[str], options: spawning.Options) -> subprocess.Popen[Any]:
-    if (spawn := _submit_with.get()) and shutil.which(argv[0]):
+    if (spawn := _spawn_with.get()) and shutil.which(argv[0]):
         return spawn(run, argv, options)
     if run.cancellation.cause:  # Toil's own shutdown may still have questions for its scheduler.
         return subprocess.Popen(argv, **options)
     return spawning.spawn_helper(run, argv, options)
 
 
-class GridAdapter(Adapter):
-    """Registers each job's id with the scheduler of that name in `resources/schedulers/`."""
+class GridAdapter(QueueAdapter):
+    """Labels and registers each job, for the scheduler of that name in `resources/schedulers/`."""
 
     def __init__(self, run: Run, batch: Any, job_of: JobOf, scheduler: str) -> None:
-        super().__init__(run, job_of)
+        super().__init__(run, batch, job_of)
         self._scheduler = scheduler
         self._shut_down = threading.Event()
         self._prepared: Job | None = None
-        self._in_flight: Job | None = None
+        self._attempts = itertools.count(1)
+        self._failed: dict[Job, list[Registration]] = {}
+        """Submissions that gave no id. The scheduler may have taken the job all the same."""
+        self._unconfirmed: list[Job] = []
         self._submitter: KeptPopen | None = None
         self._thread = patching.require(batch, "background_thread")
         patching.wrap(self._thread, "prepareSubmission")(self._prepare)
@@ -61,13 +69,47 @@ class GridAdapter(Adapter):
 
     def end(self, jobs: Collection[Job], grace: float) -> None:
         self._limit_submitter()
-        # The other jobs need not wait for a slow submit command.
-        self._end_registered([job for job in jobs if job is not self._in_flight], grace)
         super().end(jobs, grace)
+        self._unconfirmed += [job for job in jobs if job.doubt]
 
     def hand_back(self) -> None:
+        ids = [j.batch_id for j in self._unconfirmed if j.batch_id in self._thread.runningJobs]
+        if ids:
+            self._let_toil_kill(ids)
         self._shut_down.set()
-        self._thread.runningJobs = set()
+        self._thread.runningJobs = set()  # Toil would wait without limit for their exit codes.
+
+    def _let_toil_kill(self, ids: list[Any]) -> None:
+        """Its way may work where ours did not, as at a site whose listing we cannot read."""
+        commands: list[subprocess.Popen[Any]] = []
+        starting, is_over = threading.Lock(), threading.Event()
+
+        def spawn(run: Run, argv: list[str], options: spawning.Options) -> subprocess.Popen[Any]:
+            with starting:
+                if is_over.is_set():
+                    raise TimeoutError
+                commands.append(subprocess.Popen(argv, **options))
+                return commands[-1]
+
+        def kill() -> None:
+            context.entered.set(self._run)
+            _spawn_with.set(spawn)
+            for number in ids:
+                with contextlib.suppress(Exception):  # The job is in the report either way.
+                    self._thread.killJob(number)
+
+        killing, started = Background(kill), 0
+        # It goes on for as long as the commands return.
+        while not killing.wait(_TOIL_KILLS_WITHIN) and len(commands) > started + 1:
+            started = len(commands) - 1
+        with starting:
+            is_over.set()
+        for command in commands[-1:]:
+            command.kill()
+            command.wait()
+
+    def _take(self, job: Job) -> list[Registration]:
+        return [*super()._take(job), *self._failed.pop(job, ())]
 
     def _limit_submitter(self) -> None:
         """This sends it no signal. It only starts its grace period, in case it hangs."""
@@ -79,32 +121,54 @@ class GridAdapter(Adapter):
         self._prepared = next(filter(None, jobs), None)
         return original(*args)
 
-    def _submit(self, original: Callable[..., Any], *args: Any) -> Any:
-        job = self._prepared
+    def _submit(self, original: Callable[..., Any], request: Any) -> Any:
+        job, scheduler = self._prepared, SCHEDULERS[self._scheduler]
         if job is None:
-            return original(*args)
+            return original(request)
         with self._launching:
             if self._stopped.is_set():
                 raise Cancelled
             fd, receipt = tempfile.mkstemp(prefix="cwl-cleanup-receipt-")
             os.close(fd)
+            attempt = next(self._attempts)
+            label = batch_records.new_label(self._run.info["id"], job.issue_number, attempt)
+            submission = scheduler.label(request, label)
+            record = batch_records.new_record(self._scheduler, None, receipt)
+            record["label"] = label if submission.is_labelled else None
+            record["name"], record["address"] = submission.name, submission.address
+            record["submitted"] = time.time()
             self._in_flight = job
-            self._register(job, batch_jobs.new_record(self._scheduler, None, receipt))
+            self._register_job(job, record)
             context.entered.set(self._run)  # This thread is the batch system's own.
-            token = _submit_with.set(functools.partial(self._spawn_submitter, receipt=receipt))
+            token = _spawn_with.set(functools.partial(self._spawn_submitter, receipt=receipt))
+            number = ""
             try:
-                number = original(*args)
+                number = original(submission.request)
             except Exception:
-                if self._stopped.is_set():  # We may have cut it short. Its receipt will tell.
+                if self._stopped.is_set():  # We may have cut it short.
                     raise Cancelled from None
-                self.release(job)  # It was refused, and Toil may try again.
                 raise
             finally:
-                _submit_with.reset(token)
-            self._register(job, batch_jobs.new_record(self._scheduler, str(number).strip()))
-            self._in_flight = None
-            os.unlink(receipt)
+                _spawn_with.reset(token)
+                # Where LSF gave no id, Toil makes one up: NOT_SUBMITTED_n.
+                if scheduler.is_id(str(number)):
+                    record["id"], record["receipt"] = str(number).strip(), None
+                    self._register_job(job, record)
+                    os.unlink(receipt)
+                else:
+                    self._keep_failed(job, record, attempt)
+                self._in_flight = None
             return number
+
+    def _keep_failed(self, job: Job, record: batch_records.BatchJobRecord, attempt: int) -> None:
+        """Toil may try again under the job's own key. This one is looked for when the run ends."""
+        if not self._stopped.is_set():
+            record["id"] = receipts.job_id(record["receipt"] or "")
+            record["receipt"] = None
+            del record["worker"]  # By then the job store may be gone, and its record is the job's.
+            registration = self._run.register(record, f"{job.key}-{attempt}")
+            self._failed.setdefault(job, []).append(registration)
+            self.release(job)
 
     def _spawn_submitter(
         self, run: Run, argv: list[str], options: spawning.Options, receipt: str

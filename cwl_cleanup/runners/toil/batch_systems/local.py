@@ -16,6 +16,8 @@ from .interface import Adapter, JobOf
 class LocalAdapter(Adapter):
     """Registers each worker's process."""
 
+    is_local = True
+
     def __init__(self, run: Run, batch: Any, job_of: JobOf) -> None:
         super().__init__(run, job_of)
         self._running = patching.require(batch, "runningJobs")

@@ -1,0 +1,91 @@
+"""A batch job's record, and what proves that a listed job is the one that it stands for.
+
+The leader writes the record. Its warden, `reap` or a follow-up job judges by it.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, TypedDict
+
+from ..core.records import Argv, ResourceRecord
+from . import endpoint_fingerprint
+from .schedulers import SCHEDULERS
+from .schedulers.interface import QueuedJob
+
+KIND = "batch-job"
+
+_LABEL = "cwl-cleanup:"
+_TOILS_NAME = r"toil_job_\d+(_.*)?"
+# The controller has its own clock, a submit command may be slow, and LSF gives only the minute.
+_SUBMITTED_WITHIN = 120.0
+
+Ownership = Literal["ours", "another's", "unproved"]
+
+
+class WorkerContact(TypedDict):
+    """The command that asks a dead leader's workers to stop, and this job's number and name."""
+
+    argv: Argv
+    number: int
+    job: str
+
+
+class _Additions(TypedDict, total=False):
+    label: str | None
+    name: str | None
+    submitted: float
+    address: list[str]
+    worker: WorkerContact
+    is_silent: bool
+
+
+class BatchJobRecord(ResourceRecord, _Additions):
+    """`site` is the scheduler's endpoint fingerprint, and `address` is as in `Submission`.
+
+    While the job is being submitted it has no `id`, and `receipt` is the file that will hold it.
+    `is_silent` says that its worker may have started, and has not acknowledged.
+    """
+
+    scheduler: str
+    site: str
+    id: str | None
+    receipt: str | None
+
+
+def new_record(scheduler: str, job: str | None, receipt: str | None = None) -> BatchJobRecord:
+    """In the leader: a job on whichever cluster this process's environment selects."""
+    variables = SCHEDULERS[scheduler].variables if scheduler in SCHEDULERS else ()
+    site = endpoint_fingerprint.compute(variables)
+    return {"kind": KIND, "scheduler": scheduler, "site": site, "id": job, "receipt": receipt}
+
+
+def new_label(run: str, issue_number: int, attempt: int) -> str:
+    """Each attempt to submit has its own, since one that seemed to fail may have made a job."""
+    return f"{_LABEL}{run}.{issue_number}.{attempt}"
+
+
+def issue_number_in(label: str | None, run: str) -> int | None:
+    """None unless this is a label of that run."""
+    found = re.fullmatch(rf"{_LABEL}{re.escape(run)}\.(\d+)\.\d+", label or "")
+    return int(found[1]) if found else None
+
+
+def ownership(record: BatchJobRecord, job: QueuedJob, has_its_id: bool) -> Ownership:
+    """An id alone is no proof, because ids come round, and start anew with a controller's state."""
+    if job.label and job.label == record.get("label"):
+        return "ours"
+    if job.label and job.label.startswith(_LABEL):
+        return "another's"
+    name, submitted = record.get("name"), record.get("submitted")
+    has_name = job.name == name if name else bool(re.fullmatch(_TOILS_NAME, job.name))
+    is_in_time = None
+    if submitted is not None and job.submitted is not None:
+        is_in_time = abs(job.submitted - submitted) <= _SUBMITTED_WITHIN
+    if not has_its_id:
+        # Two runs of one workflow give their jobs the same names, perhaps in the same minute.
+        return "unproved" if has_name and is_in_time and not record.get("label") else "another's"
+    if has_name and is_in_time:
+        return "ours"
+    # One of the two may have changed: a user can rename a job, and a requeue resets its time.
+    return "another's" if not has_name and is_in_time is False else "unproved"

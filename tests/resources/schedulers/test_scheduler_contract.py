@@ -1,0 +1,191 @@
+"""The rules that every scheduler with commands must keep. A new one needs a line in `LISTINGS`."""
+
+import itertools
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+from stand_in_queue import Queue
+from support import ended, python
+
+from cwl_cleanup.resources import batch_records
+from cwl_cleanup.resources.schedulers import SCHEDULERS
+
+DAY = 86400
+# The warden's own code, in a process of its own, because a reactor reaps every child.
+END_THEM = """
+    import json, sys
+    from cwl_cleanup.core.registry import RunFolder
+    from cwl_cleanup.core.report import Findings
+    from cwl_cleanup.resources.batch_queue import BatchJobs
+    from cwl_cleanup.resources.interface import Host
+    from cwl_cleanup.system.reactor import Reactor
+    from cwl_cleanup.teardown.registered import RunResources
+
+    BatchJobs.confirm_within = patience = float(sys.argv[1])
+    reactor, findings, folder = Reactor(), Findings(), RunFolder("folder", sys.exit)
+    resources = RunResources(folder, Host(reactor, findings, dict))
+    resources.read_folder()
+    reactor.run(resources.end_now(sorted(folder.resources()), reactor.after(patience)))
+    print(json.dumps([findings.resources, sorted(folder.resources())]))
+"""
+
+
+def end(trial, records, patience=30, age=0, env=None):
+    """The one outcome, and the keys that are still registered."""
+    for key, record in records.items():
+        path = trial.mkdir("folder") / f"resource-{key}.json"
+        path.write_text(json.dumps({"version": 1, "resource": record}))
+        os.utime(path, (time.time() - age,) * 2)
+    (outcome,), registered = json.loads(
+        ended(python(trial, END_THEM, str(patience), env=env)).stdout
+    )
+    return outcome, registered
+
+
+@pytest.fixture(params=[name for name in SCHEDULERS if name != "kubernetes"])
+def queue(request, trial):
+    return Queue(trial, request.param)
+
+
+@pytest.fixture
+def slurm(trial):
+    return Queue(trial, "slurm")
+
+
+def test_it_cancels_our_jobs_in_one_call_and_no_others(trial, queue):
+    queue.submit("111")
+    outcome, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")})
+    assert queue.calls.read_text() == "11 12\n"
+    assert (outcome["name"], outcome["state"]) == ("11, 12", "gone")
+    assert (registered, queue.holds("111")) == ([], True)
+
+
+def test_only_the_job_that_is_still_listed_is_named_and_stays_registered(trial, queue):
+    queue.write(queue.cancel, "rm -f 11")
+    outcome, registered = end(trial, {job: queue.submit(job) for job in ("11", "12")}, 1)
+    assert (outcome["name"], outcome["state"], registered) == ("12", "unconfirmed", ["12"])
+
+
+@pytest.mark.parametrize("script", ["exit 1", "exec sleep 1000"], ids=["fails", "hangs"])
+def test_one_that_cannot_tell_proves_nothing_and_nothing_is_cancelled(trial, queue, script):
+    queue.write(queue.listing, script)
+    outcome, registered = end(trial, {"a": queue.submit("11")}, 0.2)
+    assert (outcome["state"], registered, queue.holds("11")) == ("unconfirmed", ["a"], True)
+
+
+def test_an_id_that_it_could_never_list_is_not_taken_for_gone(trial, queue):
+    outcome, registered = end(trial, {"a": batch_records.new_record(queue.scheduler, "x")}, 0.2)
+    assert (outcome["state"], registered) == ("unconfirmed", ["a"])
+
+
+def test_another_cluster_is_not_asked(trial, queue):
+    elsewhere = {SCHEDULERS[queue.scheduler].variables[0]: "another"}
+    outcome, registered = end(trial, {"a": queue.submit("11")}, 1, env=elsewhere)
+    assert (outcome["state"], registered, queue.holds("11")) == ("unconfirmed", ["a"], True)
+
+
+def test_an_id_that_has_come_round_is_left_alone_and_our_job_is_gone(trial, queue):
+    record = queue.submit("11", age=DAY)
+    queue.put("11", name="my-thesis")
+    outcome, registered = end(trial, {"a": record})
+    assert (outcome["state"], registered, queue.holds("11")) == ("gone", [], True)
+
+
+def test_a_released_record_is_acted_on_only_by_name_and_submit_time(trial, queue):
+    queue.put("11", age=DAY)
+    queue.put("12")  # It may be ours and requeued, or a later run's.
+    queue.put("13", name="my-thesis")
+    records = {job: batch_records.new_record(queue.scheduler, job) for job in ("11", "12", "13")}
+    outcome, registered = end(trial, records, 1, age=DAY)
+    assert (outcome["name"], outcome["state"], registered) == ("12", "unconfirmed", ["12"])
+    assert [queue.holds(job) for job in records] == [False, True, True]
+
+
+def test_a_job_with_no_known_id_is_cancelled_by_label_and_only_named_without(trial, queue):
+    record = {**queue.submit("11"), "id": None}
+    queue.put("12", label=batch_records.new_label("another-run", 7, 11))
+    outcome, registered = end(trial, {"a": record}, 1)
+    wanted = ("gone", [], False) if queue.has_labels else ("unconfirmed", ["a"], True)
+    assert (outcome["state"], registered, queue.holds("11")) == wanted
+    assert queue.holds("12")
+
+
+def test_a_slow_cancel_goes_on_while_the_list_shrinks_and_polls_stay_rare(trial, slurm):
+    slurm.write("scancel", 'for id; do sleep 0.3; rm "$id"; done')
+    slurm.write("squeue", f"date +%s.%N >>{trial.directory}/polls; cat * 2>/dev/null; true")
+    outcome, registered = end(trial, {str(n): slurm.submit(str(n)) for n in range(10, 40)}, 1.5)
+    assert (outcome["state"], outcome["count"], registered) == ("gone", 30, [])
+    assert [event["action"] for event in outcome["events"]] == ["scancel", "gone"]
+    polls = list(map(float, (trial.directory / "polls").read_text().split()))[4:]
+    assert min(later - earlier for earlier, later in itertools.pairwise(polls)) >= 1
+
+
+def test_only_a_job_that_is_accounted_for_is_over_during_its_epilog(trial, slurm):
+    worker = {"argv": ["false"], "number": 1, "job": "a job"}
+    records = {job: {**slurm.submit(job, state="COMPLETING"), "worker": worker} for job in "12"}
+    records["2"]["is_silent"] = True
+    outcome, registered = end(trial, records, 2.5)
+    assert (outcome["name"], registered) == ("2", ["2"])
+
+
+def test_an_id_goes_only_to_the_slurm_cluster_that_lists_it_as_ours(trial, slurm):
+    record = {**slurm.submit("11"), "id": None, "address": ["--clusters=a,b"]}
+    listing = "echo CLUSTER: a; printf '11\\037RUNNING\\0371\\037x\\037\\n'; echo CLUSTER: b"
+    slurm.write("squeue", f'case "$*" in *--clusters=a,b*) {listing}; cat *;; esac; true')
+    assert end(trial, {"a": record})[1] == []
+    assert slurm.calls.read_text() == "--clusters=b 11\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "is_labelled", "address"),
+    [
+        ([], True, []),
+        (["--comment", "mine"], False, []),
+        (["--comment=mine", "-M", "c2"], False, ["--clusters=c2"]),
+        (["--clusters=c2,c3"], True, ["--clusters=c2,c3"]),
+        (["-Mc2"], True, ["--clusters=c2"]),
+    ],
+)
+def test_slurms_label_replaces_nothing_of_the_users(options, is_labelled, address):
+    request = ["sbatch", "-J", "toil_job_1_x", *options, "--wrap=exec worker"]
+    labelled = ["sbatch", *["--comment=ours"] * is_labelled, *request[1:]]
+    wanted = (labelled, "toil_job_1_x", is_labelled, address)
+    assert SCHEDULERS["slurm"].label(request, "ours") == wanted
+
+
+def test_what_toil_makes_up_for_a_failed_bsub_is_no_id():
+    assert [SCHEDULERS["lsf"].is_id(text) for text in ("42", "NOT_SUBMITTED_42")] == [True, False]
+
+
+def test_htcondor_is_asked_at_the_schedd_that_toil_used(trial, monkeypatch):
+    monkeypatch.setenv("TOIL_HTCONDOR_COLLECTOR", "pool")
+    monkeypatch.setenv("TOIL_HTCONDOR_SCHEDD", "schedd")
+    queue, address = Queue(trial, "htcondor"), SCHEDULERS["htcondor"].label({}, "ours").address
+    queue.write("condor_q", 'case "$*" in "-pool pool -name schedd "*) cat *;; esac; true')
+    assert end(trial, {"a": {**queue.submit("11"), "address": address}})[1] == []
+    assert queue.calls.read_text() == "-pool pool -name schedd 11\n"
+
+
+@pytest.mark.parametrize("name", SCHEDULERS)
+def test_toil_has_the_batch_system_that_it_names(name, toil):
+    import toil.batchSystems
+
+    sources = Path(toil.batchSystems.__path__[0]).glob("*.py")
+    declaration = f"class {SCHEDULERS[name].toil_batch_system}("
+    assert any(declaration in source.read_text() for source in sources)
+
+
+def test_a_dead_leaders_warden_ends_its_jobs(trial, queue):
+    source = """
+        import json, os, sys, cwl_cleanup
+        from cwl_cleanup.client import context
+        with cwl_cleanup.Scope():
+            context.current().register(json.loads(sys.argv[1]))
+            os.kill(os.getpid(), 9)
+    """
+    assert not python(trial, source, json.dumps(queue.submit("11"))).wait_empty()
+    assert "batch-job 11" in ended(trial.start(["cwl-cleanup", "report"])).stdout
+    assert not queue.holds("11")
