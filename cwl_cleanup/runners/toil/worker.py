@@ -44,7 +44,7 @@ _CONFIRMS_WITHIN = 20.0
 _MOST_WARNINGS = 20
 _ANNOUNCE_TRIES = 5
 _ACKNOWLEDGES_WITHIN = 20.0
-# If a read has taken this long already, the store is hung, and an acknowledgement is not awaited.
+# If a call has taken this long already, the store is hung, and an acknowledgement is not awaited.
 _STORE_ANSWERS_WITHIN = 5.0
 
 _worker: Worker | None = None
@@ -85,7 +85,7 @@ class Worker:
         self._poll = 1.0
         self._state: WorkerState | None = None
         self._execution: int | None = None
-        self._reading_since: float | None = None
+        self._in_store_since: float | None = None
         self._writing = threading.Lock()
         self._done = threading.Event()
         self._in_job = self._disowned = self._stopped_a_step = False
@@ -204,16 +204,17 @@ class Worker:
 
     def _keep_listening(self) -> None:
         while not self._done.wait(self._poll):
+            self._in_store_since = time.monotonic()
             if self._cancellation.cause and self._state == "started":
                 with contextlib.suppress(Exception):  # We only get less time.
                     self._write("cancelling")
             self._listen()
+            self._in_store_since = None
             self._leave_if_disowned()
 
     def _listen(self) -> Exception | None:
         """Read the leader's status, and obey it. Returns the job store's error, if there is one."""
         leader, lost, problem = None, None, None
-        self._reading_since = time.monotonic()
         try:
             leader = self._mailbox.read_leader_status()
         except Exception as error:  # Each kind of job store has its own errors.
@@ -221,7 +222,6 @@ class Worker:
             self._lease.unreadable(time.monotonic())
         else:
             lost = self._lease.observe(leader, time.monotonic(), self._poll)
-        self._reading_since = None
         if leader and leader["run"] == self._config["leader"]["id"]:
             self._poll = leader["poll"]
             if (cancel := leader["cancel"]) and cancel["cause"]["kind"] == "runner-died":
@@ -271,7 +271,7 @@ class Worker:
                 os.write(self._batch_log, f"cwl-cleanup: {printable(line)}\n".encode())
         if self._state is None:
             return  # We wrote no "started", and do not know which record is ours.
-        since = self._reading_since
+        since = self._in_store_since
         is_hung = since is not None and time.monotonic() > since + _STORE_ANSWERS_WITHIN
         # If this fails, the leader names us as silent.
         Background(lambda: self._write("ended")).wait(1 if is_hung else _ACKNOWLEDGES_WITHIN)

@@ -1,6 +1,7 @@
 """The lease, the records in the job store and the acknowledgements, without a workflow."""
 
 import json
+import signal
 import threading
 import time
 
@@ -152,12 +153,18 @@ def test_a_restart_learns_of_every_job_that_may_be_running(mailbox):
     assert mailbox.read_issued_jobs()["numbers"] == [3, *range(200, 300)]
 
 
-def test_a_worker_that_cannot_write_started_does_not_start_its_job(mailbox, tmp_path, trial):
+@pytest.fixture
+def config(mailbox, tmp_path):
+    """That of a worker whose leader is on another host."""
     from cwl_cleanup.core.settings import Settings
 
     leader = {"id": "run", "host": "elsewhere", "boot": "", "namespace": "", "owner": [1, 1]}
     config = {"version": 1, "number": 1, "name": "job", "attempt": 0, "registry": None}
-    config |= {"store": f"{tmp_path}/store", "leader": leader, "settings": Settings()._asdict()}
+    where = {"store": f"{tmp_path}/store", "leader": leader, "settings": Settings()._asdict()}
+    return config | where
+
+
+def test_a_worker_that_cannot_write_started_does_not_start_its_job(config, trial):
     source = """
         import sys
         from toil.jobStores.fileJobStore import FileJobStore
@@ -170,3 +177,18 @@ def test_a_worker_that_cannot_write_started_does_not_start_its_job(mailbox, tmp_
     """
     outcome = ended(python(trial, source, json.dumps(config)), 1)
     assert (outcome.stdout, "the job is not started" in outcome.stderr) == ("", True)
+
+
+def test_after_a_signal_the_grace_period_ends_before_the_pods_does(config, trial):
+    source = """
+        import signal, sys, threading
+        from cwl_cleanup.client import signal_handling
+        from cwl_cleanup.runners.toil.worker import Worker
+        with Worker(sys.argv[1]):
+            cancellation, cut_short = signal_handling.active.cancellation, threading.Event()
+            cancellation.subscribe(lambda: cancellation.grace == 0 and cut_short.set())
+            signal.raise_signal(signal.SIGTERM)
+            print(cut_short.wait(), flush=True)
+    """
+    run = python(trial, source, json.dumps({**config, "longest_grace": 0.2}))
+    assert ended(run, -signal.SIGTERM).stdout == "True\n"
