@@ -70,12 +70,12 @@ class GridEngine(Site):
         return ["--batchSystem=grid_engine", "--manualMemArgs", *super().flags(runner)]
 
     def jobs(self) -> list[Job]:
-        listing = self.run(HEAD, "qstat", "-u", "*", "-xml", root=True).stdout
+        listing = self.run(HEAD, "qstat", "-u", "*", "-r", "-xml", root=True).stdout
         return [
             Job(
                 job.findtext("JB_job_number", ""),
                 job.findtext("state", ""),
-                job.findtext("queue_name", "").partition("@")[2] or None,
+                _queue_of(job).partition("@")[2] or None,
                 job.findtext("JB_name", ""),
             )
             for job in ElementTree.fromstring(listing).iter("job_list")
@@ -83,3 +83,8 @@ class GridEngine(Site):
 
     def remove_jobs(self, jobs: list[Job]) -> None:
         self.run(HEAD, "qdel", *(job.id for job in jobs), root=True, check=False)
+
+
+def _queue_of(job: ElementTree.Element) -> str:
+    """The one that it runs in, or else the one that it asks for."""
+    return job.findtext("queue_name") or job.findtext("hard_req_queue", "")
