@@ -154,6 +154,7 @@ class Run:
             "spare": self.settings.spare,
             "signals": [number.name for number in signals],
             "inherit": self._inherit,
+            "follow_up": self.settings.follow_up,
         }
 
     def check(self) -> None:

@@ -118,6 +118,7 @@ class Hello(TypedDict):
     spare: Sequence[str]
     signals: list[str]
     inherit: list[int]
+    follow_up: bool
 
 
 class Start(TypedDict):

@@ -172,6 +172,9 @@ class Settings(NamedTuple):
     exit_by: Annotated[
         str, _WAY_TO_EXIT, "`status` exits with 128 plus the signal, in place of dying by it"
     ] = "signal"
+    follow_up: Annotated[
+        bool, SWITCH, "in a batch job, queue a small job that reaps if it is killed (default: on)"
+    ] = True
 
 
 KINDS: dict[str, Kind] = {name: get_args(a)[1] for name, a in Settings.__annotations__.items()}

@@ -41,6 +41,10 @@ class Host(NamedTuple):
     draft_report: Callable[[], ReportRecord]
     is_work_gone: Callable[[], bool] = lambda: False
     """Whether all that ran is proved gone. It has an answer once `Phase.WORK` is over."""
+    recorded_at: Callable[[str], float | None] = lambda key: None
+    """When the record with that key was last written, if that is known."""
+    leader_has_asked: bool = False
+    """Whether a live Toil leader is ending these resources, and has asked its workers itself."""
 
 
 class ResourceKind(ABC, Generic[R]):

@@ -180,7 +180,6 @@ class KeeperPool:
         """End what is still below the warden, which is whatever slipped past a dead keeper."""
         if not system.has_children():
             return Findings().to_record()
-        self._reactor.helpers.clear()
         spec = StepSpec.helper(Settings())._replace(name=name, spare=spare)
         tree, step = system.new_tree(self._reactor), spec.to_record(0, "leftovers")
         teardown = StepTeardown(self._reactor, tree, step, None, lambda findings: None)
