@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import Token
@@ -32,6 +33,8 @@ from .system import system
 T = TypeVar("T")
 
 _THREAD_UNWINDS_WITHIN = 2.0
+_TURN_COMES_WITHIN = 10.0
+_opening = threading.Lock()
 
 
 class Scope:
@@ -74,7 +77,7 @@ class Scope:
 
         was_used = self._run is not None
         try:
-            await ThreadCall(lambda: self._open().wait_ready()).finish(self._cancel_with_task)
+            await ThreadCall(self._open_in_turn).finish(self._cancel_with_task)
         except BaseException as error:
             if not was_used:
                 await ThreadCall(functools.partial(self._close, error)).finish(lambda: None)
@@ -150,6 +153,15 @@ class Scope:
         self._run = Run(self._settings, self._cancellation)
         self._cancellation.start()
         return self._run
+
+    def _open_in_turn(self) -> None:
+        """Many wardens that start at once would take every core from the caller's loop."""
+        has_turn = _opening.acquire(timeout=_TURN_COMES_WITHIN)
+        try:
+            self._open().wait_ready()
+        finally:
+            if has_turn:
+                _opening.release()
 
     def _open_run(self) -> Run:
         if self._run is None or self._run.report:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import contextlib
 import contextvars
@@ -25,13 +26,14 @@ class ThreadCall(Generic[T]):
         self._loop = asyncio.get_running_loop()
         self._done: asyncio.Future[None] = self._loop.create_future()
         self._error: BaseException | None = None
-        self._thread = threading.Thread(
+        thread = threading.Thread(
             target=contextvars.copy_context().run,
             args=[self._call, function],
             name="cwl-cleanup call",
             daemon=True,
         )
-        self._thread.start()
+        # `start` waits until the new thread runs, which on a busy machine would pause the loop.
+        _thread.start_new_thread(self._start, (thread,))
 
     async def wait(self, seconds: float | None = None) -> None:
         """Wait for it to return, or for that long. Cancelling the task ends only the wait."""
@@ -47,22 +49,30 @@ class ThreadCall(Generic[T]):
                 cancelled = error
                 on_cancel()
         if cancelled:
-            self._thread.join()
             raise cancelled
         return self.result()
 
     def result(self) -> T:
         """After `wait`: what the function returned. Raises what it raised."""
-        self._thread.join()  # It has nothing left to do but to exit.
         error, self._error = self._error, None
         if error:
             raise error
         return self._value
+
+    def _start(self, thread: threading.Thread) -> None:
+        try:
+            thread.start()
+        except RuntimeError as error:  # The process may have no more threads.
+            self._error = error
+            self._announce()
 
     def _call(self, function: Callable[[], T]) -> None:
         try:
             self._value = function()
         except BaseException as error:
             self._error = error
+        self._announce()
+
+    def _announce(self) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
             self._loop.call_soon_threadsafe(self._done.set_result, None)

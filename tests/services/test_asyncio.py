@@ -15,6 +15,12 @@ PRELUDE = """
             while len(glob.glob("mark.ready.*")) < count:
                 await asyncio.sleep(0.01)
 
+        def threads():
+            for thread in threading.enumerate():
+                if thread is not threading.main_thread():
+                    thread.join(10)
+            return threading.active_count()
+
         def blocking(scope, script):
             return scope.spawn(["sh", "-c", script]).wait()
 
@@ -82,7 +88,7 @@ def test_a_cancel_while_the_scope_opens_leaves_nothing(trial):
             await asyncio.sleep(0)
             task.cancel()
             await asyncio.wait([task])
-            print(task.cancelled(), bool(scope.report), threading.active_count())
+            print(task.cancelled(), bool(scope.report), threads())
         asyncio.run(main())
     """
     assert ended(python(trial, PRELUDE + source)).stdout == "True True 1\n"
@@ -115,10 +121,11 @@ def test_scopes_in_a_row_leak_nothing(trial):
         async def census(runs):
             for _ in range(runs):
                 await serve(Scope(), "true")
+            count = threads()
             gc.collect()
             me = psutil.Process()
             ours = [o for o in gc.get_objects() if "cwl_cleanup" in str(type(o).__module__)]
-            return me.num_threads(), me.num_fds(), len(me.children()), len(ours)
+            return count, me.num_fds(), len(me.children()), len(ours)
 
         async def main():
             print(await census(3), await census(20), sep="\\n")

@@ -28,6 +28,8 @@ class Server:
         self.run = trial.start([*argv, f"--port={port}"], {"CWL_CLEANUP": "1", **env})
         self.http = requests.Session()
         self.http.trust_env = False
+        # Toil forks a run with the connection open, so a second request on it is never read.
+        self.http.headers["Connection"] = "close"
         trial.defer(self.http.close)
         self.run.wait_until(self._answers, "the server's first answer")
         form = {
