@@ -9,7 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from .runners import MAIN_MODULES, install, patching
+from .runners import MAIN_MODULES, collector, install, patching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def note_exit_status(run: Run) -> None:
 
     for module in MAIN_MODULES.values():
         patching.when_imported(module, wrap_main)
+        patching.when_imported(module, collector.skip_imports)
 
 
 def _noting_status(run: Run, main: Callable[[], int]) -> int:

@@ -16,11 +16,12 @@ from typing import NamedTuple, Protocol
 
 from ..core import report
 from ..core.cause import WARDEN_DIED, Cause
-from ..core.messages import Hello, Launch, RunnerToWarden, WardenToRunner, unhandled
+from ..core.messages import Hello, Launch, RunnerToWarden, Start, WardenToRunner, unhandled
 from ..core.records import FindingsRecord, ReportRecord
 from ..core.validation import Malformed, parse
 from ..system import launch, system
 from ..system.channel import Receiver, close_all, encode
+from .direct_lines import DirectLines
 from .sampler import Sampler
 from .step import StepHandle
 
@@ -66,6 +67,8 @@ class Connection:
         self._listener = listener
         self._is_closed = False
         self._sampler = Sampler(self.post)
+        self._selector = _Selector()
+        self._lines = DirectLines(self._selector)
         self._questions = itertools.count()
         self._answers: dict[int, queue.SimpleQueue[list[str] | None]] = {}
         self._outbox: queue.SimpleQueue[_Outgoing | None] = queue.SimpleQueue()
@@ -101,21 +104,32 @@ class Connection:
     def start(self, step: StepHandle, how: Launch, stdio: Sequence[int]) -> None:
         """Block until the step has started, or cannot. Raises OSError if we lack descriptors."""
         handles = system.name_files(stdio)
-        data = encode(
-            {
-                "type": "start",
-                "id": step.id,
-                "step": step.record,
-                "launch": how,
-                "attributes": system.process_attributes(),
-                "handles": handles,
-            }
-        )
+        start: Start = {
+            "type": "start",
+            "opens_line": False,
+            "id": step.id,
+            "step": step.record,
+            "launch": how,
+            "attributes": system.process_attributes(),
+            "handles": handles,
+        }
+        # Other steps are few or slow, and the warden has to know of a container at once.
+        is_plain = step.record["role"] == "tool" and not step.record["container"]
+        self.steps[step.id] = step
+        if is_plain and self._lines.send(step, start["attributes"], encode(start), stdio):
+            step.answered.wait()
+            return
         # The writer gets copies. An exception could end our wait while the message is still
         # queued, and our caller would then close the originals, whose numbers could be reused.
-        files = [] if handles else _copy_all(stdio)
-        self.steps[step.id] = step
-        if self._enqueue(_Outgoing(data, files)):
+        try:
+            files = [] if handles else _copy_all(stdio)
+        except OSError:
+            self._abandon(step)
+            raise
+        if is_plain and (line := self._lines.open(step, start["attributes"])) is not None:
+            start["opens_line"] = True
+            files.append(line)
+        if self._enqueue(_Outgoing(encode(start), files)):
             step.answered.wait()
         else:
             close_all(files)
@@ -145,6 +159,7 @@ class Connection:
         self._is_closed = True
         self._queueing = threading.Lock()  # Another thread may have held it at the fork.
         self._socket.close()
+        self._lines.disown()
 
     def _enqueue(self, outgoing: _Outgoing) -> bool:
         """For a message that is waited for.
@@ -189,17 +204,25 @@ class Connection:
 
     def _read_until_closed(self) -> None:
         receiver: Receiver[WardenToRunner] = Receiver(self._socket)
-        with _Selector() as selector:
-            selector.register(self._socket, selectors.EVENT_READ)
-            while self.report is None:
-                if not selector.select(self._sampler.seconds_until_due()):
-                    with contextlib.suppress(OSError):
-                        self._sampler.sample()
-                elif (messages := receiver.receive()) is None:
-                    break
-                else:
-                    for message in messages:
-                        self._on_message(message)
+        self._selector.register(self._socket, selectors.EVENT_READ)
+        while self.report is None:
+            if not (ready := self._selector.select(self._sampler.seconds_until_due())):
+                with contextlib.suppress(OSError):
+                    self._sampler.sample()
+            for key, _ in ready:
+                messages = self._lines.receive(key.data) if key.data else receiver.receive()
+                if messages is None:
+                    return
+                for message in messages:
+                    if not key.data and message["type"] == "ended":
+                        self._read_line_of(message["id"])
+                    self._on_message(message)
+
+    def _read_line_of(self, step_id: int) -> None:
+        """The step's start may have been announced on its line, and its end by the warden."""
+        line = self._lines.of(step_id)
+        for message in self._lines.receive(line) if line else ():
+            self._on_message(message)
 
     def _on_message(self, message: WardenToRunner) -> None:
         match message["type"]:
@@ -213,13 +236,20 @@ class Connection:
             case "refused":
                 step = self.steps[message["id"]]
                 step.refusal = message
+                self._release_line(step, is_reusable=False)
                 self._finish(step)
             case "ended":
+                if message["id"] not in self.steps:  # A keeper and the warden both told us.
+                    return
                 step = self.steps[message["id"]]
+                self._release_line(step, is_reusable=not message["retired"])
                 step.status, step.stopped = message["status"], message["stopped"]
                 step.doubt = message["doubt"]
                 self._listener.on_step_ended(step, message["findings"])
                 self._finish(step)
+            case "line-closed":
+                if unstarted := self._lines.remove(message["line"]):
+                    self._abandon(unstarted, "its keeper was gone")
             case "cancel":
                 self._listener.on_cancel(Cause.from_record(message["cause"]), message["grace"])
             case "answer":
@@ -234,14 +264,18 @@ class Connection:
             case _:
                 unhandled(message)
 
+    def _release_line(self, step: StepHandle, is_reusable: bool) -> None:
+        if line := self._lines.of(step.id):
+            self._lines.release(line, is_reusable)
+
     def _finish(self, step: StepHandle) -> None:
         self.steps.pop(step.id, None)
         self._sampler.discard(step)
         step.ended.set()
         step.answered.set()
 
-    def _abandon(self, step: StepHandle) -> None:
-        step.stopped = str(WARDEN_DIED)
+    def _abandon(self, step: StepHandle, why: str = str(WARDEN_DIED)) -> None:
+        step.stopped = why
         self._finish(step)
 
     def _take_over(self) -> None:
@@ -266,6 +300,7 @@ class Connection:
         self.is_ready.set()
         self._writer.join()
         self._socket.close()
+        self._lines.close()
         self._stderr.close()
         for step in list(self.steps.values()):
             self._abandon(step)

@@ -25,6 +25,7 @@ from ..core.records import (
     RunInfo,
     StepState,
 )
+from ..core.registry import write_report_file
 from ..core.report import Findings, Report
 from ..core.settings import Settings
 from ..core.steps import StepSpec, allowance
@@ -335,7 +336,15 @@ class Run:
             verdict.unconfirmed_outcome("run", self.info["name"], self.info["host"], why)
         )
         cause = (self.cancellation.cause or self.ending).at(time.time())
-        return report.assemble(self.info, cause, self._findings, self._acknowledgements)
+        data = report.assemble(
+            self.info, cause, self._findings, self._acknowledgements, None, self._exit_code()
+        )
+        if path := self.info["report"]:
+            try:
+                write_report_file(path, data)
+            except OSError as error:
+                self.warn(f"could not write the report to {path}: {error}")
+        return data
 
     def _pass_on_cancel(self) -> None:
         cause, grace = self.cancellation.cause, self.cancellation.grace

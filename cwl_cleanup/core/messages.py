@@ -21,7 +21,7 @@ from .records import (
     StoredIdentity,
 )
 
-PROTOCOL = 2
+PROTOCOL = 3
 """Raise this with any change here. The first release sent no number."""
 
 FORWARDED = 128
@@ -122,9 +122,13 @@ class Hello(TypedDict):
 
 
 class Start(TypedDict):
-    """Start a step. Its three standard streams are attached. `Started` or `Refused` answers."""
+    """Start a step. Its three standard streams are attached. `Started` or `Refused` answers.
+
+    If it `opens_line`, a fourth descriptor is a socket that brings that keeper's later steps.
+    """
 
     type: Literal["start"]
+    opens_line: bool
     id: int
     step: StepRecord
     launch: Launch
@@ -269,6 +273,13 @@ class Warn(TypedDict):
     text: str
 
 
+class Taken(TypedDict):
+    """The keeper is about to start a step that came on its line from the runner."""
+
+    type: Literal["taken"]
+    start: Start
+
+
 class Changed(TypedDict):
     """The step's record has changed. The warden needs it if the keeper dies with the disk full."""
 
@@ -322,6 +333,19 @@ class Closed(TypedDict):
     report: ReportRecord
 
 
+class LineClosed(TypedDict):
+    """That line's keeper is gone. A step on it that has not been reported over never started."""
+
+    type: Literal["line-closed"]
+    line: int
+
+
+class Dismiss(TypedDict):
+    """Take no more steps from the line, and exit when there is none."""
+
+    type: Literal["dismiss"]
+
+
 class JobControl(TypedDict):
     """The runner got SIGTSTP or SIGCONT, which the step's own process group did not."""
 
@@ -343,9 +367,21 @@ StepNews = Started | Refused | Ended | Warn
 RunnerToWarden = (
     Hello | Start | StepOrder | Judge | Describe | Register | Release | End | Cancel | Close
 )
-WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
-WardenToKeeper = Start | StepOrder | JobControl | Called
-KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call
+WardenToRunner = StepNews | Ready | Cancel | Answer | LineClosed | Closed
+WardenToKeeper = Start | StepOrder | Dismiss | JobControl | Called
+KeeperToWarden = StepNews | Taken | Changed | Signalled | Unrecorded | Call
+KeeperToRunner = Started | Ended
+
+
+def is_uneventful(ended: Ended) -> bool:
+    """Whether a keeper may tell the runner this itself.
+
+    The end of a step that was stopped has to reach the runner after the cancel that stopped it,
+    and only the warden's socket carries both.
+    """
+    findings = ended["findings"]
+    has_findings = findings["resources"] or findings["spared"] or findings["kept"]
+    return not (ended["stopped"] or ended["doubt"] or ended["retired"] or has_findings)
 
 
 def refusal(step_id: int, error: Exception) -> Refused:

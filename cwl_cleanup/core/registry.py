@@ -60,6 +60,11 @@ def write_atomically(path: str, data: bytes) -> None:
         raise
 
 
+def write_report_file(path: str, data: ReportRecord) -> None:
+    """Write the file that the setting `report` names. Raises OSError."""
+    write_atomically(path, json.dumps(data, indent=2).encode() + b"\n")
+
+
 def _encode(record: Mapping[str, object]) -> bytes:
     return json.dumps({**record, "version": records.VERSION}).encode()
 

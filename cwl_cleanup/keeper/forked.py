@@ -16,15 +16,18 @@ from ..core.loop import Deadline
 from ..core.messages import (
     Called,
     EngineCall,
+    KeeperToRunner,
     KeeperToWarden,
     ProcessAttributes,
+    Start,
     WardenToKeeper,
     Warn,
+    is_uneventful,
     unhandled,
 )
 from ..core.registry import RunFolder
 from ..system import system
-from ..system.channel import Channel, encode
+from ..system.channel import Channel, close_all, encode
 from ..system.interface import Result
 from ..system.reactor import Reactor
 from .config import KeeperConfig
@@ -84,7 +87,7 @@ def _highest_descriptor() -> int:
 
 
 class _ForkedKeeper(Keeper):
-    """Adds what needs a process: a socket to the warden, signals, and the terminal."""
+    """Adds what needs a process: sockets, signals, and the terminal."""
 
     def __init__(
         self, reactor: Reactor, config: KeeperConfig, number: int, sock: socket.socket
@@ -93,19 +96,23 @@ class _ForkedKeeper(Keeper):
             reactor, sock, self._on_message, lambda: self._stop(str(WARDEN_DIED))
         )
         folder = RunFolder(config.folder, self._on_registry_error)
-        super().__init__(reactor, folder, number, self._channel.send)
+        super().__init__(reactor, folder, number, self._tell)
         self.share = self._ask_warden
         self._cancel_signals = config.cancel_signals
         self._terminal = Terminal(reactor, config.runner, self._main_process)
         self._signalled: str | None = None
         self._answers: dict[int, Called] = {}
         self._questions = 0
+        self._line: Channel[Start, KeeperToRunner] | None = None
+        self._step_came_on_line = self._is_dismissed = self._is_unrecorded = False
 
     async def serve(self) -> None:
         """Returns when there is no step, and there will be no other."""
         channel = self._channel
         await self._reactor.until(
-            lambda: self.step is None and (self.retired or not channel.is_open)
+            lambda: (
+                self.step is None and (self.retired or self._is_dismissed or not channel.is_open)
+            )
         )
         await self._reactor.until(lambda: channel.is_flushed)
         self.close()
@@ -122,9 +129,13 @@ class _ForkedKeeper(Keeper):
     def _on_message(self, message: WardenToKeeper) -> None:
         match message["type"]:
             case "start":
-                self.start(message, self._channel.take_stdio(message))
-                if self._signalled:  # The warden sent this start before it heard of our signal.
-                    self._stop(self._signalled)
+                files = self._channel.take_stdio(message)
+                if len(files) > 3:
+                    line = socket.socket(fileno=files.pop())
+                    self._line = Channel(self._reactor, line, self._on_line, self._dismiss)
+                self._start_or_stop(message, files)
+            case "dismiss":
+                self._dismiss()
             case "stop" | "signal" | "wants-terminal":
                 self.obey(message)
             case "job-control":
@@ -138,7 +149,41 @@ class _ForkedKeeper(Keeper):
             case _:
                 unhandled(message)
 
+    def _on_line(self, start: Start) -> None:
+        assert self._line
+        stdio = self._line.take_stdio(start)
+        self._channel.read_waiting()  # The run may have been cancelled.
+        # The warden must be able to read of the step before it has a process, in case we die.
+        if self._is_dismissed or not self._channel.send_and_wait({"type": "taken", "start": start}):
+            close_all(stdio)
+        else:
+            self._step_came_on_line = True
+            self._start_or_stop(start, stdio)
+
+    def _start_or_stop(self, start: Start, stdio: list[int]) -> None:
+        self.start(start, stdio)
+        if self._signalled:  # This start was sent before its sender heard of our signal.
+            self._stop(self._signalled)
+
+    def _dismiss(self) -> None:
+        self._is_dismissed = True
+
+    def _tell(self, message: KeeperToWarden) -> bool:
+        if self._line and self._step_came_on_line and self.step:
+            if message["type"] == "started":
+                self._line.send(message)
+                if self._is_unrecorded:
+                    self._channel.send({"type": "changed", "step": self.step})
+                return True
+            if message["type"] == "ended" and is_uneventful(message):
+                # The warden first, because the runner's next message to it may be about this step.
+                if was_heard := self._channel.send_and_wait(message):
+                    self._line.send(message)
+                return was_heard
+        return self._channel.send(message)
+
     def _on_registry_error(self, text: str) -> None:
+        self._is_unrecorded = True
         self._send({"type": "unrecorded", "text": text})
 
     def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:

@@ -19,6 +19,15 @@ class SecretFileRecord(ResourceRecord):
     within: str
 
 
+def existing(record: SecretFileRecord) -> Iterator[str]:
+    """Those of its paths that count, and are there. It blocks."""
+    within = os.path.realpath(record["within"]) + os.sep
+    for path in record["paths"]:
+        parent = os.path.realpath(os.path.dirname(path)) + os.sep
+        if parent.startswith(within) and os.path.lexists(path):
+            yield path
+
+
 class SecretFileKind(ResourceKind[SecretFileRecord]):
     """They go even from a directory that is kept."""
 
@@ -42,9 +51,6 @@ class _SecretFiles(Removal):
 
     def _sweep(self, swept: Swept, progress: Progress) -> None:
         progress(self._record["within"])
-        within = os.path.realpath(self._record["within"]) + os.sep
-        for path in self._record["paths"]:
-            parent = os.path.realpath(os.path.dirname(path)) + os.sep
-            if parent.startswith(within) and os.path.lexists(path):
-                os.unlink(path)
-                swept["removed"] += 1
+        for path in existing(self._record):
+            os.unlink(path)
+            swept["removed"] += 1

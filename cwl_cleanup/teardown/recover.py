@@ -5,6 +5,7 @@ It runs in `reap` and `cancel`, and in the processes that a runner or a warden s
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 from collections.abc import Mapping
@@ -101,6 +102,16 @@ async def recover(
         return await _recover_locked(reactor, registry, current, folder, grace)
     finally:
         folder.close_lock(lock)
+
+
+async def wait_for_keepers(reactor: Reactor, folder: RunFolder, grace: float) -> None:
+    """For a run that a full disk left without a record. An empty file can still be locked."""
+    with contextlib.suppress(OSError):
+        lock = folder.open_lock()
+        try:
+            await _take_lock(reactor, lock, reactor.after(grace + _TEARDOWN_FINISHES_WITHIN))
+        finally:
+            folder.close_lock(lock)
 
 
 async def _take_lock(reactor: Reactor, lock: int, deadline: Deadline) -> bool:

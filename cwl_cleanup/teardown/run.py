@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from ..core import report, verdict
 from ..core.loop import Deadline
 from ..core.records import Acknowledgement, Outcome, ReportRecord, RunRecord
-from ..core.registry import Registry, RunFolder, write_atomically
+from ..core.registry import Registry, RunFolder, write_report_file
 from ..core.report import Findings
 from ..core.steps import allowance
 from ..core.text import listed
@@ -109,7 +108,7 @@ class RunTeardown:
 
             def write(progress: Progress) -> None:
                 progress(path)
-                write_atomically(path, json.dumps(data, indent=2).encode() + b"\n")
+                write_report_file(path, data)
 
             try:
                 await run_isolated(self._reactor, write)

@@ -15,10 +15,11 @@ from ..core.cause import WARDEN_DIED
 from ..core.records import RunRecord
 from ..core.registry import Registry, RunFolder, ignore
 from ..core.report import Report
+from ..core.settings import Settings
 from ..core.text import printable
 from ..system import system
 from ..system.reactor import Reactor
-from ..teardown.recover import neglected, recover
+from ..teardown.recover import neglected, recover, wait_for_keepers
 from .warden import serve
 
 
@@ -54,3 +55,5 @@ def _take_over(reactor: Reactor, root: str, run_id: str) -> None:
     folder = registry.folder(run_id)
     if run := folder.read("run", RunRecord):
         print(json.dumps(reactor.run(recover(reactor, registry, run, folder, WARDEN_DIED))))
+    else:
+        reactor.run(wait_for_keepers(reactor, folder, Settings().grace))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ..core.messages import (
     Ended,
     KeeperToWarden,
+    LineClosed,
     ProcessAttributes,
     ProcessScan,
     Refused,
@@ -22,6 +23,7 @@ from ..core.messages import (
     StepOrder,
     Unrecorded,
     WardenToKeeper,
+    is_uneventful,
     refusal,
     unhandled,
 )
@@ -46,6 +48,7 @@ if system.can_fork or TYPE_CHECKING:
 
 _MOST_IDLE = 16
 _FEW_STEPS = 3
+_EXITS_WITHIN = 5.0
 
 
 class _Member:
@@ -60,6 +63,11 @@ class _Member:
         self.start: Start | None = None
         self.requested_grace: float | None = None
         self.rescue: Rescue | None = None
+        self.line: int | None = None
+        """The number of its line to the runner. Once it has one, it gets no steps from us."""
+        self.step_came_on_line = False
+        self.withheld: Ended | None = None
+        """The end of its last step, which it was about to tell the runner itself."""
 
     def send(self, message: WardenToKeeper) -> None:
         if self.channel:
@@ -85,27 +93,36 @@ class KeeperPool:
         reactor: Reactor,
         folder: RunFolder,
         config: KeeperConfig,
-        forward: Callable[[StepNews | Signalled | Unrecorded], None],
+        forward: Callable[[StepNews | LineClosed | Signalled | Unrecorded], None],
+        findings: Findings,
     ) -> None:
-        """`forward` gets the keepers' messages that are not for the pool itself."""
+        """`forward` gets the messages that are not for the pool. Steps add to `findings`."""
+        self._findings = findings
         self._reactor = reactor
         self._folder = folder
         self._config = config
         self._forward = forward
         self._busy: dict[int, _Member] = {}
         self._idle: list[_Member] = []
+        self._with_line: set[_Member] = set()
         self._pids: set[int] = set()
         self._left_alone: set[Identity] = set()
         self._inheritance = Inheritance(self._knows_of_every_death)
         self._numbers = itertools.count(1)
         self._calls = SharedCalls(reactor)
-        self._is_stopping = False
+        self._stopping: tuple[str, float | None] | None = None
         self._user = system.process_attributes().get("user")
 
     @property
     def is_idle(self) -> bool:
-        """Whether every step has been reported over."""
-        return not self._busy
+        """Whether every step has been reported over, and none can start without us."""
+        return not (self._busy or self._with_line)
+
+    def catch_up(self) -> None:
+        """Read what keepers told us before they answered the runner on their lines."""
+        for member in list(self._with_line):
+            if member.channel:
+                member.channel.read_waiting()
 
     def start(self, message: Start, stdio: list[int]) -> None:
         """Hand the step and its descriptors to a keeper, or refuse it."""
@@ -117,6 +134,9 @@ class KeeperPool:
             return
         member.start, member.requested_grace = message, None
         self._busy[message["id"]] = member
+        if message["opens_line"]:
+            member.line = message["id"]
+            self._with_line.add(member)
         if member.channel:
             member.channel.send(message, stdio)
         elif member.local:
@@ -144,11 +164,12 @@ class KeeperPool:
 
     def stop_all(self, reason: str, grace: float | None) -> None:
         """Begin to end every step, or shorten their grace periods. It returns at once."""
-        if not self._is_stopping:
-            self._is_stopping = True
-            steps = [member.start["step"] for member in self._busy.values() if member.start]
-            longest = max((longest_teardown(step, grace) for step in steps), default=0)
-            self._reactor.start(self._kill_stuck_keepers(longest))
+        if not self._stopping:
+            for member in self._with_line:
+                member.send({"type": "dismiss"})
+                member.send_signal("SIGCONT")
+            self._reactor.start(self._kill_stuck_keepers(grace))
+        self._stopping = reason, grace
         # One look at the process table for all: a look for each would grow with their square.
         at, newest = time.monotonic(), system.newest_pid()
         table = ProcessTable(system.processes()) if len(self._busy) > _FEW_STEPS else None
@@ -206,15 +227,20 @@ class KeeperPool:
         member.channel = Channel(self._reactor, sock, on_message, lambda: self._on_death(member))
         return member
 
-    async def _kill_stuck_keepers(self, seconds: float) -> None:
+    async def _kill_stuck_keepers(self, grace: float | None) -> None:
+        self.catch_up()
+        steps = [member.start["step"] for member in self._busy.values() if member.start]
+        seconds = max((longest_teardown(step, grace) for step in steps), default=_EXITS_WITHIN)
         if not await self._reactor.until(lambda: self.is_idle, self._reactor.after(seconds)):
-            for member in self._busy.values():
+            for member in {*self._busy.values(), *self._with_line}:
                 member.send_signal("SIGKILL")  # Its step then falls to us.
 
     def _on_message(self, member: _Member, message: KeeperToWarden) -> bool:
         match message["type"]:
             case "call":
                 self._calls.add(message, member.send, alone=len(self._busy) == 1)
+            case "taken":
+                self._on_taken(member, message["start"])
             case "changed":
                 if member.start:
                     member.start["step"] = message["step"]
@@ -231,17 +257,33 @@ class KeeperPool:
                 unhandled(message)
         return True
 
+    def _on_taken(self, member: _Member, start: Start) -> None:
+        member.start, member.requested_grace, member.withheld = start, None, None
+        member.step_came_on_line = True
+        self._busy[start["id"]] = member
+        if self._stopping:  # It took the step just before it read that it was dismissed.
+            reason, grace = self._stopping
+            self.pass_on(
+                {"type": "stop", "id": start["id"], "reason": reason, "grace": grace, "scan": None}
+            )
+
     def _on_step_over(self, member: _Member, message: Ended | Refused) -> None:
         member.start = None
         del self._busy[message["id"]]
         retired = False
         if message["type"] == "ended":
             self._left_alone.update((pid, start) for pid, start in message["left"])
+            self._findings.add(message["findings"])
             retired = message["retired"]
-        if retired or self._is_stopping or len(self._idle) >= _MOST_IDLE:
-            member.retire()
-        else:
-            self._idle.append(member)
+            if member.step_came_on_line and is_uneventful(message):
+                member.withheld = message
+                return
+        # One with a line exits by itself. If we closed its socket, we could miss its next step.
+        if member.line is None:
+            if retired or self._stopping or len(self._idle) >= _MOST_IDLE:
+                member.retire()
+            else:
+                self._idle.append(member)
         self._forward(message)
 
     def _on_death(self, member: _Member) -> None:
@@ -257,9 +299,19 @@ class KeeperPool:
                 self._reactor, self._folder, member.number, member.start, grace, self._inheritance
             )
             self._reactor.start(self._rescue(member, member.rescue))
+        else:
+            self._close_line(member)
 
     async def _rescue(self, member: _Member, rescue: Rescue) -> None:
         self._on_step_over(member, await rescue.run(member.pid, self._left_alone))
+        self._close_line(member)
+
+    def _close_line(self, member: _Member) -> None:
+        if member.line is not None:
+            self._with_line.remove(member)
+            if member.withheld:  # It may have died before it told the runner.
+                self._forward(member.withheld)
+            self._forward({"type": "line-closed", "line": member.line})
 
     def _knows_of_every_death(self) -> bool:
         waiting = (member for member in self._busy.values() if not member.rescue)

@@ -19,6 +19,7 @@ from ..core.messages import (
     Close,
     End,
     Hello,
+    LineClosed,
     RunnerToWarden,
     Signalled,
     Start,
@@ -101,7 +102,9 @@ class Warden:
         self._teardown = RunTeardown(reactor, registry, self._run, self._folder)
         open_files = hello["inherit"] + ([] if self._lock is None else [self._lock])
         config = KeeperConfig(self._folder.path, self._owner, hello["signals"], open_files)
-        self._pool = KeeperPool(reactor, self._folder, config, self._on_keeper_message)
+        self._pool = KeeperPool(
+            reactor, self._folder, config, self._on_keeper_message, self._teardown.findings
+        )
         self._follow_up = FollowUp(reactor, self._run, bool(hello.get("follow_up")), self._warn)
 
         reactor.on_error = self._on_task_error
@@ -175,6 +178,7 @@ class Warden:
 
     def on_message(self, message: RunnerToWarden) -> None:
         """Do what the runner asks."""
+        self._pool.catch_up()
         match message["type"]:
             case "start":
                 self._start(message, self._runner.take_stdio(message))
@@ -255,16 +259,13 @@ class Warden:
         elif name == "SIGURG" and (request := self._folder.read("cancel", CancelRequest)):
             self._cancel(CANCEL_COMMAND, request["grace"])
 
-    def _on_keeper_message(self, message: StepNews | Signalled | Unrecorded) -> None:
+    def _on_keeper_message(self, message: StepNews | LineClosed | Signalled | Unrecorded) -> None:
         match message["type"]:
             case "signalled":
                 self.on_signal(message["name"])
             case "unrecorded":
                 self._on_registry_error(message["text"])
-            case "ended":
-                self._teardown.findings.add(message["findings"])
-                self._runner.send(message)
-            case "started" | "refused" | "warning":
+            case "started" | "refused" | "ended" | "warning" | "line-closed":
                 self._runner.send(message)
             case _:
                 unhandled(message)

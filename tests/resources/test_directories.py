@@ -46,6 +46,27 @@ def test_secrets_are_removed_and_never_stored(trial, ending):
     assert "hunter2" not in stored + str(reports(trial))
 
 
+@pytest.mark.parametrize("glob", ["result", "key", "link"])
+def test_a_finished_steps_secret_file_stays_only_if_it_is_an_output(trial, glob):
+    document = tool(
+        trial,
+        "touch result; ln -s key link",
+        inputs={"word": "string"},
+        outputs={"out": {"type": "File", "outputBinding": {"glob": glob}}},
+        requirements={
+            "InitialWorkDirRequirement": {
+                "listing": [{"entryname": "key", "entry": "$(inputs.word)"}]
+            }
+        },
+        hints={"cwltool:Secrets": {"secrets": ["word"]}},
+        **{"$namespaces": {"cwltool": "http://commonwl.org/cwltool#"}},
+    )
+    job = trial.write("job.yml", "word: hunter2")
+    ended(trial.start([*RUN, "cwltool", "--cachedir=cache", document, job]))
+    assert bool(list(trial.directory.glob("cache/*/key"))) == (glob != "result")
+    assert (trial.directory / glob).read_text() == ("" if glob == "result" else "hunter2")
+
+
 def remove(prefix):
     """Whether each of the directories whose names start with the prefix is now gone."""
     return [Trees().remove(str(path)) for path in sorted(prefix.parent.glob(f"{prefix.name}*"))]

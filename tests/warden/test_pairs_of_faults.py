@@ -111,7 +111,7 @@ IDLE_KEEPER = """
 
 def blocked_in_spawn(trial, victim):
     """The command line is more than a socket holds, and its reader is stopped."""
-    run = python(trial, IDLE_KEEPER, victim)
+    run = python(trial, IDLE_KEEPER, victim, max_files=200)  # Too few for a direct line.
     pid = int(run.wait_until(lambda: run.stdout, "the stop"))
     assert not run.exited(within=0.5)
     return run, next(process for process in run.processes() if process.pid == pid)

@@ -56,7 +56,15 @@ def _matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool
     if argv:
         program = os.path.basename(argv[0])
         names += [program, " ".join([program, *argv[1:]])]
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+    # Compiling the patterns would take each new keeper longer than all the rest of a cancel.
+    text = "\0".join(names)
+    likely = (pattern for pattern in patterns if _plain_part(pattern) in text)
+    return any(fnmatchcase(name, pattern) for pattern in likely for name in names)
+
+
+def _plain_part(pattern: str) -> str:
+    """A text that is in every name that matches."""
+    return max(pattern.partition("[")[0].replace("?", "*").split("*"), key=len)
 
 
 def assign(members: list[Process], step: StepRecord, left_alone: Container[Identity] = ()) -> Roles:

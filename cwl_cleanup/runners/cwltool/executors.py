@@ -7,20 +7,18 @@ import contextvars
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from cwltool.context import RuntimeContext
 from cwltool.task_queue import TaskQueue
-from cwltool.utils import visit_class
-from schema_salad.ref_resolver import uri_file_path
 
 from ...client.run import Run
 from ...core.errors import Cancelled
 from .. import patching
-from . import fail_fast, final_outputs, scratch
+from . import fail_fast, final_outputs, outputs, scratch
 from .execution import Execution, executing
 
 Original = Callable[..., Any]
@@ -85,7 +83,7 @@ def _execute(
             raise
         run.check()
         if not execution.unfinished:  # Or the warden is to list what they left.
-            made.clear(_paths_in(result[0]))
+            made.clear(outputs.paths_in(result[0]))
         return result
 
 
@@ -101,13 +99,6 @@ def _how_to_resume(runtime: RuntimeContext) -> str:
     if runtime.cachedir:
         return f"to resume, run it again with --cachedir {os.path.abspath(runtime.cachedir)}"
     return "another run will start from the beginning; one with --cachedir DIR can be resumed"
-
-
-def _paths_in(outputs: Any) -> Iterator[str]:
-    things: list[Any] = []
-    visit_class(outputs, ("File", "Directory"), things.append)
-    locations = (thing.get("location", "") for thing in things)
-    yield from (uri_file_path(uri) for uri in locations if uri.startswith("file:"))
 
 
 def _clean_intermediate(original: Original, directories: Iterable[str]) -> None:

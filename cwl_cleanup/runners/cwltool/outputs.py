@@ -7,6 +7,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from cwltool.utils import visit_class
+from schema_salad.ref_resolver import uri_file_path
+
 from ...core.messages import Outputs
 
 _ANYTHING = "*"
@@ -24,6 +27,14 @@ def describe(job: Any) -> Outputs:
         "patterns": sorted(set(_patterns(ports[0]))) if ports else [_ANYTHING],
         "manifest": "cwl.output.json",
     }
+
+
+def paths_in(outputs: Any) -> Iterator[str]:
+    """The local files and directories in an output object."""
+    things: list[Any] = []
+    visit_class(outputs, ("File", "Directory"), things.append)
+    locations = (thing.get("location", "") for thing in things)
+    yield from (uri_file_path(uri) for uri in locations if uri.startswith("file:"))
 
 
 def _patterns(schema: Any) -> Iterator[str]:

@@ -19,10 +19,9 @@ from ...client.log import warn
 from ...client.popen import KeptPopen
 from ...client.run import Run, open_runs
 from ...core.text import printable
-from ...resources.secret_files import SecretFileRecord
 from ...system import system
 from .. import patching, spawning
-from . import cache, hint, memory, outputs, scratch
+from . import cache, hint, memory, outputs, scratch, secrets
 from .execution import Execution
 
 if TYPE_CHECKING:
@@ -36,25 +35,9 @@ def patch(job: ModuleType) -> None:
     """Wrap the methods that set up and run a CommandLineTool's job."""
     base = patching.require(job, "JobBase")
     patching.require(job, "subprocess")
-    patching.wrap(base, "_setup", "self", "runtimeContext")(_setup)
+    patching.wrap(base, "_setup", "self", "runtimeContext")(secrets.register)
     patching.wrap(base, "_execute", "self", "runtime", "env", "runtimeContext")(_execute)
     spawning.patch(job, _spawn)
-
-
-def _setup(original: Callable[..., None], job: Any, runtime: RuntimeContext) -> None:
-    original(job, runtime)
-    execution, secrets = Execution.current(), runtime.secret_store
-    if execution and secrets and secrets.secrets and job.generatemapper:
-        # They are about to be written, and cwltool deletes them only after a step that it finishes.
-        inside = job.builder.outdir + "/"
-        paths = [
-            os.path.join(job.outdir, file.target.removeprefix(inside))
-            for _, file in job.generatemapper.items()
-            if file.type.startswith("Create") and secrets.has_secret(file.resolved)
-        ]
-        if paths:
-            record = SecretFileRecord(kind="secret-file", paths=paths, within=job.outdir)
-            job._cwl_cleanup_secrets = execution.run.register(record)
 
 
 def _execute(
@@ -88,6 +71,7 @@ def _execute(
 
     def report_unless_cancelled(outputs: Any, status: str) -> None:
         execution.run.check()  # This callback is what marks the cache entry a success.
+        secrets.remove(job, outputs)
         step.judge(status == "success")
         if status == "success" and step.process and (doubt := step.process.step.doubt):
             is_cached = cache.withhold(execution, job.outdir)
@@ -105,8 +89,6 @@ def _execute(
         scratch.before_spawn.reset(in_step)
         job.output_callback, job.timelimit = report, limit
         step.close()
-    if secret_files := getattr(job, "_cwl_cleanup_secrets", None):
-        secret_files.release()
 
 
 def _warn_if_outside(step: str) -> None:

@@ -32,7 +32,7 @@ from ...resources import follow_up
 from ...resources.epilogues import EpilogueRecord
 from ...system import system
 from ...system.registry_access import run_state
-from .. import patching
+from .. import collector, patching
 from . import acknowledge, work_directory
 from .background import Background
 from .lease import Lease
@@ -97,6 +97,7 @@ class Worker:
             os.environ.setdefault("CWL_CLEANUP_DIR", self._config["registry"])
         runners.install()
         patch()
+        patching.when_imported(runners.MAIN_MODULES["toil"], collector.skip_imports)
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.
         self._handling.unwinds_within = _UNWINDS_WITHIN
