@@ -1,6 +1,5 @@
 """Phrases for messages, in any process."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 
@@ -29,7 +28,9 @@ def size(count: float) -> str:
 
 def listed(names: Iterable[str], most: int = 5) -> str:
     """Such as "sh, sleep x3, and 2 more". The result is safe to print."""
-    counts = Counter(names)
+    counts: dict[str, int] = {}
+    for name in names:  # The first use of a Counter costs each keeper a tenth of its cancel.
+        counts[name] = counts.get(name, 0) + 1
     shown = [name if n == 1 else f"{name} x{n}" for name, n in list(counts.items())[:most]]
     if len(counts) > most:
         shown.append(f"and {len(counts) - most} more")

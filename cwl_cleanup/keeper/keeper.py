@@ -168,7 +168,8 @@ class Keeper:
 
         def save(findings: FindingsRecord | None) -> None:
             self._save(findings)
-            self._send({"type": "changed", "step": step})
+            if findings is None:  # Otherwise the step's end is about to be reported.
+                self._send({"type": "changed", "step": step})
 
         env = launch["tool_env"] or env
         teardown = StepTeardown(self._reactor, tree, step, env, save, self.share)

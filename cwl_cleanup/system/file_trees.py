@@ -91,6 +91,10 @@ class Trees:
         if path in self._mounts:
             return False
         self._progress(path)
+        with contextlib.suppress(OSError):
+            if path not in self._spare:
+                os.rmdir(path)  # Most are empty directories.
+                return True
         try:
             parent = _open_directory(os.path.dirname(path), None)
         except FileNotFoundError:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core import report, verdict
 from ..core.loop import Deadline
-from ..core.records import Acknowledgement, Outcome, ReportRecord, RunRecord
+from ..core.records import Acknowledgement, KeeperEntry, Outcome, ReportRecord, RunRecord
 from ..core.registry import Registry, RunFolder, write_report_file
 from ..core.report import Findings
 from ..core.steps import allowance
@@ -70,7 +70,6 @@ class RunTeardown:
             await self.resources.end_work(steps, lambda: grace() + _WORKER_UNWINDS_WITHIN)
         except Exception as error:
             self.add_doubt(f"its teardown failed: {error!r}")
-        keepers = self._folder.keepers()
         if unknown := self._folder.not_understood():
             self.add_doubt(f"{listed(unknown)} in {self._folder.path} could not be read")
         await self.resources.end_rest()
@@ -80,8 +79,9 @@ class RunTeardown:
 
         # While directories wait for a later `reap`, so must the lists of those to keep.
         may_retry = _may_retry(self.findings.resources)
-        for name, entry in keepers.items():
-            if not (may_retry and entry["step"]):
+        for name in set(self._folder.names("keeper-")).difference(unknown):
+            entry = self._folder.read(name, KeeperEntry) if may_retry else None
+            if not (entry and entry["step"]):
                 self._folder.remove(name)
         if unknown or self._folder.names("keeper-") or self._folder.names("resource-"):
             self._folder.write("run", {**self._run, "settled": time.time()})

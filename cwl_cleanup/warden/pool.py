@@ -6,6 +6,7 @@ import errno
 import functools
 import itertools
 import os
+import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -54,7 +55,8 @@ _EXITS_WITHIN = 5.0
 class _Member:
     """The warden's view of one keeper: a process behind a `channel`, or on Windows an object."""
 
-    def __init__(self, number: int, attributes: ProcessAttributes) -> None:
+    def __init__(self, number: int, attributes: ProcessAttributes, unreaped: set[int]) -> None:
+        self._unreaped = unreaped
         self.number = number
         self.attributes = attributes
         self.pid = os.getpid()
@@ -74,9 +76,9 @@ class _Member:
             self.channel.send(message)
 
     def send_signal(self, name: str) -> None:
-        # Once its channel has closed, it may have been reaped and its pid reused.
-        if self.channel and self.channel.is_open and (process := system.process(self.pid)):
-            system.send_signal(process, name)
+        # Until we reap it, its pid cannot pass to another process.
+        if self.channel and self.channel.is_open and self.pid in self._unreaped:
+            os.kill(self.pid, signal.Signals[name])
 
     def retire(self) -> None:
         if self.local:
@@ -216,7 +218,7 @@ class KeeperPool:
             if member.attributes == attributes:
                 return member
             member.retire()  # It would pass on a stale umask or limit.
-        member = _Member(next(self._numbers), attributes)
+        member = _Member(next(self._numbers), attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
             member.local = Keeper(self._reactor, self._folder, member.number, on_message)

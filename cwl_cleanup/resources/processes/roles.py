@@ -7,6 +7,7 @@ spares a process or puts off its end.
 from __future__ import annotations
 
 import enum
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -62,6 +63,7 @@ def _matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool
     return any(fnmatchcase(name, pattern) for pattern in likely for name in names)
 
 
+@functools.cache
 def _plain_part(pattern: str) -> str:
     """A text that is in every name that matches."""
     return max(pattern.partition("[")[0].replace("?", "*").split("*"), key=len)

@@ -17,6 +17,7 @@ from .roles import ENGINE, HELPER, NESTED, PLAIN, RANK, SPARED, Roles
 
 _HELPERS_FOLLOW_WITHIN = 1.0
 _KILL_TAKES_UP_TO = 3.0
+_FRESH_FOR = 0.01
 _NESTED_RUN_ENDS_WITHIN = 18.0
 
 
@@ -44,7 +45,7 @@ class Processes(Resource):
         self._seen: dict[Identity, str] = {}
         self._put_off: set[Identity] = set()
         self._notified = self._killing = False
-        self._killed_at = -math.inf
+        self._killed_at = self._scanned_at = -math.inf
         self._helpers_due: Deadline | None = None
         self._nested_due: Deadline | None = None
 
@@ -58,6 +59,7 @@ class Processes(Resource):
 
     def scan(self, thorough: bool = False) -> Roles:
         """Look at the tree again, and sort its processes by role."""
+        self._scanned_at = self._reactor.clock()
         self.roles = roles.assign(self._tree.members(thorough), self._step, self._left_alone)
         self._seen.update((process.identity, process.name) for process in self.living)
         self.count = len(self._seen)
@@ -65,6 +67,15 @@ class Processes(Resource):
         if self.roles[NESTED]:
             self.confirm_within = _NESTED_RUN_ENDS_WITHIN + 2
         return self.roles
+
+    def _scan_unless_fresh(self) -> Roles:
+        """A teardown begins with three looks in a row, and the first can serve for all.
+
+        A look that found nothing is repeated, because it may be taken as a proof.
+        """
+        is_fresh = self._reactor.clock() < self._scanned_at + _FRESH_FOR
+        is_beginning = not (self._notified or self._killing) and self._step["signal"]
+        return self.roles if is_fresh and is_beginning and self.living else self.scan()
 
     def continue_unnotified(self) -> None:
         """Send CONT to those that get no notify signal: stopped, they cannot end or serve."""
@@ -79,7 +90,7 @@ class Processes(Resource):
     async def notify(self, grace: Deadline) -> bool:
         if self._step["signal"] is None:  # it is to be left to finish
             return True
-        found = self.scan()
+        found = self._scan_unless_fresh()
         self._notified = True
         self._put_off = {process.identity for process in found[RANK] + found[HELPER]}
         if found[PLAIN]:
@@ -119,7 +130,7 @@ class Processes(Resource):
         thorough = False
         while True:
             exits, looked_at = self._reactor.exits, self._reactor.clock()
-            self.scan(thorough)
+            self.scan(thorough) if thorough else self._scan_unless_fresh()
             if not self.living:
                 if self._nothing_is_hidden(thorough, exits):
                     return True

@@ -48,8 +48,8 @@ class File(NamedTuple):
 def segments() -> list[Segment]:
     """This user's, without those that are already marked to go with their last user."""
     try:
-        with open("/proc/sysvipc/shm") as table:
-            heading, *lines = (line.split() for line in table)
+        with open("/proc/sysvipc/shm", "rb", buffering=0) as table:
+            heading, *lines = (line.split() for line in table.readall().decode().splitlines())
     except OSError:
         return []
     return [
