@@ -23,6 +23,7 @@ from .interface import Host, Phase, ResourceKind
 from .removal import Removal, Swept, keep_own, remove
 
 _CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
+_PRIME = 2**127 - 1
 
 Holds = Literal["temporary", "downloads", "outputs"]
 Removes = Literal["all", "empty", "nothing"]
@@ -54,9 +55,8 @@ class ScratchRecord(ResourceRecord):
 
 def path_in(series: Series, number: int) -> str:
     """That member of the series. The chance that a stranger has its name is 1 in 3 * 10**12."""
-    import hashlib  # A warden seldom needs it, and it is slow to import.
-
-    digest = hashlib.sha256(f"{series['seed']}/{number}".encode()).digest()
+    # A modular power scatters the numbers as a hash would, and hashlib takes 10 ms to import.
+    digest = pow((int(series["seed"], 16) << 32) + number, 65537, _PRIME).to_bytes(16, "little")
     return series["prefix"] + "".join(_CHARACTERS[byte % len(_CHARACTERS)] for byte in digest[:8])
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import functools
 import json
 from collections.abc import Callable, Mapping
@@ -84,6 +83,8 @@ def _check(hint: Mapping[str, Any], whole: SourceLine) -> None:
         if name == "class":
             continue
         if name not in types:
+            import difflib  # Every run would pay for it otherwise.
+
             close = difflib.get_close_matches(str(name), types, 1)
             advice = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(types)}"
             raise line.makeError(f"the Cleanup hint has no field {name!r}; {advice}")

@@ -9,12 +9,14 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
+from toil import serviceManager, statsAndLogging
 from toil.common import Toil
 from toil.lib import misc
 
 from ...client import context, signal_handling
 from ...client.run import Run
 from .. import patching
+from . import sleepers
 from .batch_systems import grid
 
 # Toil joins its threads and may delete a job store on its way out.
@@ -26,6 +28,8 @@ _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup leader", default=None
 def patch(cwltoil: ModuleType) -> None:
     """Wrap the runner's `main`, and the places where Toil sets up its handlers and batch system."""
     grid.patch(misc)
+    sleepers.patch(serviceManager)
+    sleepers.patch(statsAndLogging)
     patching.wrap(cwltoil, "main")(_main)
     patching.wrap(Toil, "__enter__", "self")(_enter)
     patching.wrap(Toil, "createBatchSystem", "config")(_create_batch_system)
