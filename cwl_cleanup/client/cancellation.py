@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 from ..core.cause import Cause
 from ..core.errors import Cancelled
 
 _State = tuple[Cause | None, float | None]
+
+_TEARDOWN_TAKES_CPU = 0.04
+_next_turn = 0.0
 
 
 class Cancellation:
@@ -81,5 +86,21 @@ class Cancellation:
         self._thread.join()
 
     def _serve(self) -> None:
+        is_first = True
         while self._wakeups.get():
+            if is_first:
+                self._wait_for_turn()
+            is_first = False
             self.deliver()
+
+    def _wait_for_turn(self) -> None:
+        """Space out the cancels of many scopes, at about the pace that the cores can end them.
+
+        Fifty teardowns at once would leave a thread waiting for a core while it holds the
+        interpreter's lock, and the program's event loop waiting for that thread.
+        """
+        global _next_turn
+        now = time.monotonic()
+        turn = max(now, _next_turn)
+        _next_turn = turn + _TEARDOWN_TAKES_CPU / (os.cpu_count() or 1)  # A lost update is no harm.
+        threading.Event().wait(turn - now)
