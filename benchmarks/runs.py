@@ -1,13 +1,15 @@
 """Start a runner under the harness, and time its end. Every timing checks the outcome too."""
 
 import json
+import shutil
 import signal
+import sysconfig
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from conformance.endings import describe_status
-from conformance.engines import Engine
+from conformance.engines import Engine, Unavailable
 from conformance.harness import Outcome, Run, Trial
 from conformance.runner import Runner
 
@@ -19,9 +21,15 @@ PROBES = Path(__file__).with_name("probes")
 
 STOCK = Runner(("cwltool",))
 PLUGIN = Runner(("cwl-cleanup", "run", "cwltool"))
+TOIL = "toil-cwl-runner"
 
 EXIT_BOUND = 15.0
 """Longer than the 10 s that stock cwltool gives a tool."""
+
+
+def require_toil() -> None:
+    if not shutil.which(TOIL, path=sysconfig.get_path("scripts")):
+        raise Unavailable("Toil is not installed: install the toil extra")
 
 
 def new_trial(engine: Engine | None = None) -> Trial:
@@ -82,7 +90,7 @@ def time_command(
 ) -> tuple[float, Outcome]:
     run = trial.start(argv, env)
     began = time.monotonic()
-    run.exited(within=120)
+    run.exited(within=600)
     return time.monotonic() - began, succeed(run)
 
 

@@ -5,9 +5,34 @@ import sys
 import time
 from typing import Any
 
+from cwl_utils.expression import do_eval
 from cwl_utils.sandboxjs import NodeJSEngine, get_js_engine
 
 import cwl_cleanup
+
+_LIBRARY_PART = """\
+// Names and sizes for the files of assay NUMBER.
+var formatsNUMBER = {reads: [".fastq", ".fq"], aligned: [".bam", ".cram"], offset: NUMBER};
+function stemNUMBER(file, kind) {
+  var name = file.basename.replace(/\\.gz$/, "");
+  formatsNUMBER[kind].forEach(function (suffix) {
+    if (name.slice(-suffix.length) === suffix) {
+      name = name.slice(0, -suffix.length);
+    }
+  });
+  return name;
+}
+function memoryNUMBER(files) {
+  var total = 0;
+  for (var i = 0; i < files.length; i++) {
+    if (files[i].size === undefined) {
+      throw new Error("assay NUMBER needs the size of " + files[i].basename);
+    }
+    total += files[i].size;
+  }
+  return Math.ceil(total / 1024) + formatsNUMBER.offset;
+}
+"""
 
 
 def evaluate(engine: Any, script: str, expected: object) -> float:
@@ -30,6 +55,22 @@ def small(engine: Any, calls: float, work: float) -> float:
     return total / calls
 
 
+def library(engine: Any, calls: float, kilobytes: float) -> float:
+    """The mean time of an expression, the library's first use included. No two have one input."""
+    count = int(kilobytes * 1024 / len(_LIBRARY_PART.replace("NUMBER", "99"))) + 1
+    parts = [_LIBRARY_PART.replace("NUMBER", str(number)) for number in range(count)]
+    requirements: Any = [{"class": "InlineJavascriptRequirement", "expressionLib": parts}]
+    began = time.perf_counter()
+    for number in range(int(calls)):
+        part = number % count
+        reads: Any = {"class": "File", "basename": f"s{number}.fq.gz", "size": 1024 * number}
+        text = f"$(stem{part}(inputs.reads, 'reads') + ':' + memory{part}([inputs.reads]))"
+        result = do_eval(text, {"reads": reads}, requirements, "/out", "/scratch", {"cores": 1})
+        if result != f"s{number}:{number + part}":
+            sys.exit(f"{text} gave {result}")
+    return (time.perf_counter() - began) / calls
+
+
 def large(engine: Any, megabytes: float) -> float:
     size = int(megabytes * 2**20)
     return evaluate(engine, f"('x'.repeat({size}))", "x" * size)
@@ -49,7 +90,7 @@ def main(side: str, measure: str, *numbers: str) -> None:
             sys.exit(f"{type(engine)} is not the {side} engine")
         small(engine, 20, 0)
         print("ready", file=sys.stderr, flush=True)
-        measures: dict[str, Any] = {"small": small, "large": large, "cpu": cpu}
+        measures: dict[str, Any] = {"small": small, "library": library, "large": large, "cpu": cpu}
         print(measures[measure](engine, *map(float, numbers)))
 
 

@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterator
 
 from ..bench import Bench
 from ..figures import Row
-from . import cancel, containers, expressions, footprint, profile, registry, slurm, whole_runs
+from . import (
+    cancel,
+    containers,
+    expressions,
+    footprint,
+    many_steps,
+    profile,
+    registry,
+    slurm,
+    toil_jobs,
+    whole_runs,
+)
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "term": cancel.term,
@@ -13,9 +24,12 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "term-containers": containers.term_containers,
     "term-slurm": slurm.term_slurm,
     "scatter": whole_runs.plain_steps,
+    "many-steps": many_steps.many_steps,
+    "toil-jobs": toil_jobs.toil_jobs,
     "container-steps": whole_runs.container_steps,
     "small-expression": expressions.small,
     "expression-steps": whole_runs.expression_steps,
+    "expression-lib": expressions.library,
     "large-result": expressions.large,
     "expression-cpu": expressions.cpu,
     "start-up": whole_runs.start_up,

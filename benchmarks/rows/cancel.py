@@ -8,7 +8,7 @@ from functools import partial
 from conformance.runner import Runner
 
 from ..bench import Bench, Failed
-from ..figures import NEVER, Row, Target, linear
+from ..figures import NEVER, Row, Target
 from ..runs import EXIT_BOUND, PLUGIN, STOCK, new_trial, start_sleepers, time_term
 
 _ORPHAN_BOUND = 3.0
@@ -35,11 +35,10 @@ def term_parallel(bench: Bench) -> Iterator[Row]:
     few, many = bench.size((200, 1000), (2, 10))
     label = "TERM to runner exit, {:,} parallel steps".format
     stock, plugin = _both(bench, few, 3)
-    yield Row(label(few), plugin, Target("under", 1.5), stock, bound=EXIT_BOUND)
-    target = linear(plugin, many / few, f"{few} steps")
+    yield Row(label(few), plugin, Target("under", 0.6), stock, bound=EXIT_BOUND)
     # Not stock: it cannot start so many, as each step's monitor scans the whole process table.
     (plugin,) = bench.alternate((partial(_term, PLUGIN, many), 3))
-    yield Row(label(many), plugin, target)
+    yield Row(label(many), plugin, Target("under", 2.5))
 
 
 def _kill(runner: Runner) -> float:

@@ -78,9 +78,9 @@ def term_containers(bench: Bench) -> Iterator[Row]:
     docker, count = bench.testbed.up("docker"), bench.size(20, 2)
     stock, plugin, floor, alike = bench.alternate(
         (partial(_term, docker, STOCK, count), 1),
-        (partial(_term, docker, PLUGIN, count), 9),
-        (partial(_remove, docker, count), 9),
-        (partial(_remove_steps, docker, count), 9),
+        (partial(_term, docker, PLUGIN, count), 7),
+        (partial(_remove, docker, count), 7),
+        (partial(_remove_steps, docker, count), 7),
     )
     target = Target("times", 1.25, statistics.median(floor), "one `docker rm -f` of as many")
     label = f"{count} containers, end of the grace period to runner exit"

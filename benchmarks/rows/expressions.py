@@ -42,6 +42,13 @@ def small(bench: Bench) -> Iterator[Row]:
         yield Row(f"A small expression, {how}", plugin, Target("faster", 3), stock)
 
 
+def library(bench: Bench) -> Iterator[Row]:
+    kilobytes = bench.size(100, 10)
+    stock, plugin = _both(bench, "library", bench.size(200, 5), kilobytes)
+    label = f"An expression with a {kilobytes} KB `expressionLib`, back to back"
+    yield Row(label, plugin, Target("faster", 3), stock)
+
+
 def large(bench: Bench) -> Iterator[Row]:
     def both(megabytes: float, bound: float | None) -> list[list[float]]:
         return bench.alternate(

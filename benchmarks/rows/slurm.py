@@ -1,19 +1,16 @@
 """Cancelling Toil with one job on each of three Slurm nodes."""
 
 import json
-import shutil
-import sysconfig
 from collections.abc import Iterator
 from functools import partial
 
-from conformance.engines import Engine, Unavailable
+from conformance.engines import Engine
 from conformance.runner import Runner
 
 from ..bench import Bench, Failed
 from ..figures import Row, Target
-from ..runs import EXIT_BOUND, marks, new_trial, scatter, time_term
+from ..runs import EXIT_BOUND, TOIL, marks, new_trial, require_toil, scatter, time_term
 
-_TOIL = "toil-cwl-runner"
 _NODES = 3
 _CORES_PER_NODE = 2
 
@@ -21,7 +18,7 @@ _CORES_PER_NODE = 2
 def _term(slurm: Engine, stock: bool) -> float:
     with new_trial(slurm) as trial:
         report = trial.directory / "report.json"
-        runner = Runner([_TOIL] if stock else ["cwl-cleanup", "run", f"--report={report}", _TOIL])
+        runner = Runner([TOIL] if stock else ["cwl-cleanup", "run", f"--report={report}", TOIL])
         # A job fills a node, so no two can share one.
         workflow = scatter(trial, trial.case("plain"), cores=_CORES_PER_NODE)
         flags = [f"--jobStore={trial.directory}/store", "--retryCount=0"]
@@ -38,11 +35,10 @@ def _term(slurm: Engine, stock: bool) -> float:
 
 
 def term_slurm(bench: Bench) -> Iterator[Row]:
-    if not shutil.which(_TOIL, path=sysconfig.get_path("scripts")):
-        raise Unavailable("Toil is not installed: install the toil extra")
+    require_toil()
     slurm = bench.testbed.up("slurm")
     stock, plugin = bench.alternate(
         (partial(_term, slurm, True), 1), (partial(_term, slurm, False), 3)
     )
     label = "Toil, three Slurm nodes: TERM to all acknowledged and the leader gone"
-    yield Row(label, plugin, Target("under", 3), stock, bound=EXIT_BOUND)
+    yield Row(label, plugin, Target("under", 1.5), stock, bound=EXIT_BOUND)

@@ -35,8 +35,8 @@ def _both(
 
 def plain_steps(bench: Bench) -> Iterator[Row]:
     steps = bench.size(500, 5)
-    stock, plugin = _both(bench, 15, "true", steps)
-    yield Row(f"A scatter of {steps} `true` steps, whole run", plugin, Target("times", 1.15), stock)
+    stock, plugin = _both(bench, 11, "true", steps)
+    yield Row(f"A scatter of {steps} `true` steps, whole run", plugin, Target("times", 1), stock)
 
 
 def container_steps(bench: Bench) -> Iterator[Row]:
@@ -48,9 +48,9 @@ def container_steps(bench: Bench) -> Iterator[Row]:
 def expression_steps(bench: Bench) -> Iterator[Row]:
     require_node()
     steps = bench.size(500, 5)
-    stock, plugin = _both(bench, 11, "three-expressions", steps)
+    stock, plugin = _both(bench, 7, "three-expressions", steps)
     label = f"{steps} steps with three expressions each, whole run"
-    yield Row(label, plugin, Target("times", 0.75), stock)
+    yield Row(label, plugin, Target("times", 0.6), stock)
 
 
 def start_up(bench: Bench) -> Iterator[Row]:
@@ -59,6 +59,6 @@ def start_up(bench: Bench) -> Iterator[Row]:
     stock, by_command, by_variable = bench.alternate(
         *((partial(_run, Runner.parse(command), "true", 1), 41) for command in commands)
     )
-    target = Target("more", 0.05)
+    target = Target("times", 1.03)
     yield Row("Start-up: a one-step run, `cwl-cleanup run`", by_command, target, stock)
     yield Row("Start-up: a one-step run, `CWL_CLEANUP=1`", by_variable, target, stock)
