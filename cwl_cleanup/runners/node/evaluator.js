@@ -1,6 +1,6 @@
 // Evaluates scripts for evaluator.py, one at a time. ES5, for the old nodes that clusters have.
 //
-// In:  a line "MODE LENGTH", then LENGTH bytes: the script, as a JSON string.
+// In:  a line "MODE LENGTH", then LENGTH bytes of JSON: the arguments of that mode.
 // Out: a line "LENGTH LENGTH", then that many bytes of result and of diagnostics.
 "use strict";
 var vm = require("vm");
@@ -9,9 +9,17 @@ var util = require("util");
 var MOST_SPARES = 16;
 var FEW_SPARES = 8;
 var LONG = 65536;
+var STRICT = '"use strict";\n';
+var TAIL = new RegExp(
+  "^var inputs = ([^]*?);\\nvar self = ([^]*?);\\nvar runtime = ([^]*?);\\n" +
+  "\\(function\\(\\)\\{([^]*)\\}\\)\\(\\)$"
+);
+// Such a comment renames the whole script, wherever it is.
+var RENAMING = /source(Mapping)?URL/;
 var spares = [];
 var cancelRefill = function () {};
-var library = {};
+var libraries = [];
+var linter = {};
 var diagnostics = [];
 
 // Making a context costs more than most expressions do, so it is done while Python is busy.
@@ -43,6 +51,40 @@ function logger(tag) {
   };
 }
 
+// cwl-utils' script is a head, which holds the expressionLib, and a tail, which declares three
+// variables and calls the expression. The next two functions each give null unless running the
+// two one after the other, in one context, is the same as running their concatenation.
+function compileHead(head) {
+  if (head.slice(0, STRICT.length) !== STRICT || RENAMING.test(head)) {
+    return null;
+  }
+  try {
+    // A head that is a whole script cannot take in the tail's first statement, as "if (x)" would.
+    new vm.Script(head);
+    // The tail's variables are hoisted, so the head sees them, and may not redeclare them by let.
+    return new vm.Script(head + "var inputs, self, runtime;");
+  } catch (error) {
+    return null;
+  }
+}
+
+function compileTail(tail, linesBefore) {
+  var parts = TAIL.exec(tail);
+  if (!parts || RENAMING.test(tail)) {
+    return null;
+  }
+  try {
+    // Three values and one function body declare nothing else that would be hoisted.
+    parts.slice(1, 4).forEach(function (value) {
+      JSON.parse(value);
+    });
+    new Function(parts[4]);
+    return new vm.Script(STRICT + tail, {lineOffset: linesBefore - 1});
+  } catch (error) {
+    return null;
+  }
+}
+
 var modes = {
   plain: function (script) {
     return vm.runInContext(script, freshContext());
@@ -50,13 +92,28 @@ var modes = {
   console: function (script) {
     return vm.runInNewContext(script, {console: {log: logger("[log] "), error: logger("[err] ")}});
   },
-  load: function (script) {
-    library = {};
-    library = vm.runInNewContext(script, {});
+  head: function (slot, head) {
+    var lines = head.match(/\r\n|[\n\r\u2028\u2029]/g).length;
+    libraries[slot] = {head: head, lines: lines, compiled: compileHead(head)};
     return null;
   },
-  library: function (script) {
-    return vm.runInNewContext(script, library);
+  tail: function (slot, tail) {
+    var library = libraries[slot];
+    var compiled = library.compiled && compileTail(tail, library.lines);
+    if (!compiled) {
+      return modes.plain(library.head + tail);
+    }
+    var context = freshContext();
+    library.compiled.runInContext(context);
+    return compiled.runInContext(context);
+  },
+  load: function (script) {
+    linter = {};
+    linter = vm.runInNewContext(script, {});
+    return null;
+  },
+  lint: function (script) {
+    return vm.runInNewContext(script, linter);
   }
 };
 
@@ -69,16 +126,16 @@ function answer(result, notes) {
   });
 }
 
-function evaluate(mode, script) {
+function evaluate(mode, values) {
   var result = "";
   diagnostics = [];
   try {
-    result = String(JSON.stringify(modes[mode](script)));
+    result = String(JSON.stringify(modes[mode].apply(null, values)));
   } catch (error) {
     diagnostics.push(util.format(error));
   }
   answer(result, diagnostics.join("\n"));
-  if (mode === "plain") {
+  if (mode === "plain" || mode === "tail") {
     planRefill();
   }
 }
@@ -96,11 +153,11 @@ process.stdin.on("data", function (chunk) {
   }
   if (request && received >= request.end) {
     var mode = request.mode;
-    var script = JSON.parse(Buffer.concat(chunks).toString("utf8", request.start));
+    var values = JSON.parse(Buffer.concat(chunks).toString("utf8", request.start));
     chunks = [];
     received = 0;
     request = null;
-    evaluate(mode, script);
+    evaluate(mode, values);
   }
 });
 process.stdin.on("end", function () {

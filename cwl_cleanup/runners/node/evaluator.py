@@ -13,6 +13,9 @@ from importlib.resources import files
 from ...client.popen import KeptPopen
 
 SCRIPT = files(__package__).joinpath("evaluator.js").read_text("utf-8")
+MOST_LIBRARIES = 32
+SHORTEST_LIBRARY = 2048
+"""A shorter one is compiled again in less time than it takes to check that the script splits."""
 _LONGEST_POLL_MS = 86_400_000
 
 
@@ -30,7 +33,9 @@ class Evaluator:
         self.process = process
         self._pipes = (process.stdin, process.stdout, process.stderr)
         self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
-        self._library: str | None = None
+        self._linter: str | None = None
+        self._heads: list[str] = []
+        self._next_slot = 0
         self._stderr = b""
         os.set_blocking(self._input, False)
 
@@ -40,20 +45,39 @@ class Evaluator:
             raise NodeDied("it is not node")
 
     def evaluate(
-        self, script: str, timeout: float, console: bool, library: str | None
+        self, script: str, timeout: float, console: bool, linter: str | None
     ) -> tuple[str, str]:
         """The result as JSON, and the diagnostics. Raises TimeoutError or NodeDied."""
-        if library is None:
-            return self._request("console" if console else "plain", script, timeout)
+        if linter is not None:
+            return self._lint(script, timeout, linter)
+        if console:
+            return self._request("console", timeout, script)
+        split = script.rfind("\nvar inputs = ") + 1
+        if split < SHORTEST_LIBRARY:
+            return self._request("plain", timeout, script)
+        slot = self._slot_of(script[:split], timeout)
+        return self._request("tail", timeout, slot, script[split:])
+
+    def _slot_of(self, head: str, timeout: float) -> int:
+        """Where node keeps this part of a script, compiled. The oldest gives way to a new one."""
+        if head in self._heads:  # to compare is quicker than to hash
+            return self._heads.index(head)
+        slot = self._next_slot
+        self._request("head", timeout, slot, head)
+        self._heads[slot : slot + 1] = [head]
+        self._next_slot = (slot + 1) % MOST_LIBRARIES
+        return slot
+
+    def _lint(self, script: str, timeout: float, linter: str) -> tuple[str, str]:
         notes = ""
-        if library != self._library:
-            _, notes = self._request("load", library, timeout)
-            self._library = library
-        result, more = self._request("library", script, timeout)
+        if linter != self._linter:
+            _, notes = self._request("load", timeout, linter)
+            self._linter = linter
+        result, more = self._request("lint", timeout, script)
         return result, notes + more
 
-    def _request(self, mode: str, script: str, timeout: float) -> tuple[str, str]:
-        body = json.dumps(script).encode()
+    def _request(self, mode: str, timeout: float, *arguments: object) -> tuple[str, str]:
+        body = json.dumps(arguments).encode()
         return self._exchange(f"{mode} {len(body)}\n".encode() + body, timeout)
 
     def _exchange(self, request: bytes, timeout: float) -> tuple[str, str]:
