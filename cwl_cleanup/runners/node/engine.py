@@ -91,9 +91,11 @@ class NodeEngine(NodeJSEngine):
 
 
 def _start(run: Run, force_pull: bool, container_engine: str) -> Evaluator:
+    # Loading these certificates is two thirds of node's start, and it makes no connection.
+    env = {name: value for name, value in os.environ.items() if name != "NODE_EXTRA_CA_CERTS"}
     for command in ("nodejs", "node"):
         try:
-            return _ready(_spawn(run, [command, "--eval", SCRIPT], dict(_PIPES)))
+            return _ready(_spawn(run, [command, "--eval", SCRIPT], {**_PIPES, "env": env}))
         except (FileNotFoundError, PermissionError, NodeDied):
             continue
     # A new stock engine each time: one that has already found Apptainer's local image forgets its

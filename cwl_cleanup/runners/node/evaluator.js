@@ -3,11 +3,14 @@
 // In:  a line "MODE LENGTH", then LENGTH bytes of JSON: the arguments of that mode.
 // Out: a line "LENGTH LENGTH", then that many bytes of result and of diagnostics.
 "use strict";
+var fs = require("fs");
+var net = require("net");
 var vm = require("vm");
 var util = require("util");
 
 var MOST_SPARES = 16;
 var FEW_SPARES = 8;
+var SHORT = 1024;
 var LONG = 65536;
 var STRICT = '"use strict";\n';
 var TAIL = new RegExp(
@@ -119,6 +122,11 @@ var modes = {
 
 function answer(result, notes) {
   var head = Buffer.byteLength(result) + " " + Buffer.byteLength(notes) + "\n";
+  if (result.length + notes.length < SHORT) {
+    // The pipe is empty, so it takes this much whole, and the stream's layers can be left out.
+    fs.writeSync(1, head + result + notes);
+    return;
+  }
   // One write wakes the reader once, but joining a long result would copy it.
   var parts = result.length < LONG ? [head + result + notes] : [head, result, notes];
   parts.forEach(function (part) {
@@ -144,23 +152,41 @@ var chunks = [];
 var received = 0;
 var request = null;
 
-process.stdin.on("data", function (chunk) {
+function joined() {
+  return chunks.length === 1 ? chunks[0] : Buffer.concat(chunks);
+}
+
+function receive(chunk) {
   chunks.push(chunk);
   received += chunk.length;
   if (!request) {
-    var head = /^(\w+) (\d+)\n/.exec(Buffer.concat(chunks).toString("ascii", 0, 40));
+    var head = /^(\w+) (\d+)\n/.exec(joined().toString("ascii", 0, 40));
     request = head && {mode: head[1], start: head[0].length, end: head[0].length + Number(head[2])};
   }
   if (request && received >= request.end) {
     var mode = request.mode;
-    var values = JSON.parse(Buffer.concat(chunks).toString("utf8", request.start));
+    var values = JSON.parse(joined().toString("utf8", request.start));
     chunks = [];
     received = 0;
     request = null;
     evaluate(mode, values);
   }
+}
+
+// onread leaves out the stream's layers too. A node that lacks it emits "data" instead.
+var input = new net.Socket({
+  fd: 0,
+  readable: true,
+  writable: false,
+  onread: Buffer.alloc && {
+    buffer: Buffer.alloc(LONG),
+    callback: function (length, reused) {
+      receive(Buffer.from(reused.slice(0, length)));
+    }
+  }
 });
-process.stdin.on("end", function () {
+input.on("data", receive);
+input.on("end", function () {
   process.exit(0);
 });
 answer("ready", "");

@@ -38,6 +38,9 @@ class Evaluator:
         self._next_slot = 0
         self._stderr = b""
         os.set_blocking(self._input, False)
+        self._poller = select.poll()
+        self._poller.register(self._output, select.POLLIN)
+        self._poller.register(self._errors, select.POLLIN)
 
     def wait_ready(self, timeout: float) -> None:
         """Block until node has started. Raises TimeoutError or NodeDied."""
@@ -82,13 +85,11 @@ class Evaluator:
 
     def _exchange(self, request: bytes, timeout: float) -> tuple[str, str]:
         deadline = time.monotonic() + timeout
-        poller = select.poll()
-        poller.register(self._output, select.POLLIN)
-        poller.register(self._errors, select.POLLIN)
+        poller = self._poller
         if unsent := self._write(memoryview(request)):
             poller.register(self._input, select.POLLOUT)
         received = bytearray()
-        while (answer := _parse(received)) is None:
+        while not received or (answer := _parse(received)) is None:
             left = deadline - time.monotonic()
             if left <= 0:
                 raise TimeoutError

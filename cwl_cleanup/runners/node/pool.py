@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator
 
@@ -23,13 +24,18 @@ class EvaluatorPool:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._idle: list[Evaluator] = []
-        self._places = threading.BoundedSemaphore(SIZE)
+        # A semaphore would do, but it is written in Python and every expression would pay for it.
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(SIZE):
+            self._places.put(None)
         self._closed = False
         run.on_close(self._close)
 
     @classmethod
     def of(cls, run: Run) -> EvaluatorPool:
         """The run's pool, which is made on first use."""
+        if pool := _pools.get(run):
+            return pool
         with _making:
             if run not in _pools:
                 _pools[run] = cls(run)
@@ -39,7 +45,8 @@ class EvaluatorPool:
     def lease(self, start: Callable[[], Evaluator]) -> Iterator[Evaluator]:
         """An evaluator for this thread alone. It blocks while all are in use."""
         # A cancel ends every evaluator, so their holders give up their places at once.
-        with self._places:
+        self._places.get()
+        try:
             self._run.check()
             evaluator = self._take_idle() or start()
             try:
@@ -50,6 +57,8 @@ class EvaluatorPool:
             self._idle.append(evaluator)
             if self._closed:
                 self._close()
+        finally:
+            self._places.put(None)
 
     def _take_idle(self) -> Evaluator | None:
         with contextlib.suppress(IndexError):

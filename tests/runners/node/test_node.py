@@ -142,3 +142,17 @@ def test_jshint_still_speaks(trial):
         "W117: 'nope' is not defined"
         in ended(trial.start([*RUN, "cwltool", "--validate", document])).stdout
     )
+
+
+def test_answers_of_each_size_follow_one_another_in_order(engine):
+    for size in (1, 1021, 1022, 70_000, 2, 5000, 1021, 300_000, 3):
+        text = "€" * size
+        assert engine.eval(f"({json.dumps(text)})") == text
+
+
+def test_node_does_not_load_extra_certificates(engine, monkeypatch):
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "/no/such/file")
+    monkeypatch.setenv("TZ", "XXX-3")
+    assert engine.eval("(new Date(0).getHours())") == 3
+    (node,) = nodes()
+    assert "NODE_EXTRA_CA_CERTS" not in node.environ()
