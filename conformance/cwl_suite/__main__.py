@@ -12,8 +12,10 @@ examples:
 import argparse
 import contextlib
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 from ..cancellation import MATRIX, judge
 from ..engines import Engine, Testbed, Unavailable
@@ -113,9 +115,13 @@ def main() -> int:
     except (OSError, ValueError, Unavailable) as error:
         parser.exit(2, f"{error}\n")
 
-    warmth = WarmServer.start() if args.warm else contextlib.nullcontext()
-    with Trial() as scratch, warmth as server:
+    with Trial() as scratch, contextlib.ExitStack() as stack:
+        # A forked cwltool keeps the server's TMPDIR, and stock leaves directories when it fails.
+        with mock.patch.dict(os.environ, TMPDIR=str(scratch.tmp)):
+            server = stack.enter_context(WarmServer.start()) if args.warm else None
         suite = checkout.copy(args.checkout, scratch.directory / "suite")
+        if not docker:  # A container has its own /tmp.
+            checkout.redirect_fixed_path(suite, scratch.tmp)
         tests = [
             test
             for test in checkout.load(suite)

@@ -42,6 +42,14 @@ def copy(checkout: Path, destination: Path) -> Path:
     return destination
 
 
+def redirect_fixed_path(suite: Path, directory: Path) -> None:
+    """One test writes to /tmp by name. Any file outside its output directory serves as well."""
+    tool = suite / "tests/symlink-illegal.cwl"
+    if tool.exists():
+        text = tool.read_text("utf-8")
+        tool.write_text(text.replace("/tmp/original.txt", str(directory / "original.txt")), "utf-8")
+
+
 def load(checkout: Path) -> list[SuiteTest]:
     """All tests but those in needs-scripts.txt, which lists the ones that the checkout lacks."""
     listing = checkout / "needs-scripts.txt"
