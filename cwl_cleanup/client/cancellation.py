@@ -13,7 +13,7 @@ from ..core.errors import Cancelled
 
 _State = tuple[Cause | None, float | None]
 
-_TEARDOWN_TAKES_CPU = 0.04
+_TEARDOWN_TAKES_CPU = 0.06
 _next_turn = 0.0
 
 

@@ -290,7 +290,22 @@ class AdoptedRecord(EngineRecord, _AdoptedAdditions):
     unjudged: TimeSpan | None
 
 
-class ExecRecord(EngineRecord):
+class ExecClient(TypedDict):
+    """When the client started, and a short checksum of each tail of its operands.
+
+    The command itself may hold a secret, and 16 bits of it give nothing away.
+    """
+
+    born: float
+    tails: list[int]
+
+
+class _ExecAdditions(TypedDict, total=False):
+    client: ExecClient
+    """Present if the `sessions` were found in that client's own memory."""
+
+
+class ExecRecord(EngineRecord, _ExecAdditions):
     """A command that a step runs in a container that is not the step's.
 
     `sessions` are the engine's ids of what may be that command. Only `processes` are proved.
@@ -356,6 +371,8 @@ class _FoundAtTeardown(TypedDict, total=False):
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]
     shared_memory: list[SharedMemoryRecord]
+    running_teardown: str
+    """The program of the teardown command, from just before its start until its end."""
 
 
 class StepRecord(_StepAdditions, _FoundAtTeardown):

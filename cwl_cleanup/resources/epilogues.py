@@ -34,7 +34,10 @@ class EpilogueKind(ResourceKind[EpilogueRecord]):
     def load(self, records: Mapping[str, EpilogueRecord], host: Host) -> Iterator[Resource]:
         feed = json.dumps(host.draft_report()).encode()
         for key, record in records.items():
-            command = Command(host.reactor, "epilogue", record["argv"], _TIME_LIMIT, feed=feed)
+            # Our own working directory may be one that has just been removed.
+            command = Command(
+                host.reactor, "epilogue", record["argv"], _TIME_LIMIT, directory=os.sep, feed=feed
+            )
             command.keys, command.count = [key], 0  # It ends nothing, so success is not reported.
             yield command
 

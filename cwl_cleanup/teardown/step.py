@@ -6,6 +6,7 @@ The step's keeper does this. So does the warden if that keeper is killed, and `r
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 
 from ..core import verdict
@@ -129,14 +130,25 @@ class StepTeardown:
             await self._sweep()
         if builds:
             await self._end(builds, grace, expected="container")
+        if program := self._step.pop("running_teardown", None):
+            why = "the process that ran it was killed, and it is never run twice"
+            self._findings.resources.append(
+                verdict.unconfirmed_outcome(
+                    "teardown", program, self._host, why, self._step["name"]
+                )
+            )
         if teardown := self._step["teardown"]:
             self._step["teardown"] = None  # At most once, even if we are killed half-way through.
+            self._step["running_teardown"] = os.path.basename(teardown["argv"][0])
             self._save(None)
             argv, timeout = teardown["argv"], teardown["timeout"]
             command = Command(
                 self._reactor, "teardown", argv, timeout, self._env, self._step["directory"]
             )
             await self._end([command], grace)
+            del self._step["running_teardown"]
+            if command.state == "gone":  # Otherwise the entry is saved with the findings.
+                self._save(None)
             self.command_stderr = command.stderr
             await self._sweep()
         if memory:  # Last, so that the teardown command can release it in the tool's own way.

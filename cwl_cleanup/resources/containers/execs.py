@@ -5,21 +5,20 @@ The command ends, with its descendants. The container is not the step's, so it s
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
-from typing import TypedDict
 
 from ...core.loop import Deadline
 from ...core.records import ExecRecord, StepRecord
 from ...core.text import listed
 from ...system import system
-from ...system.interface import DENIED, Process, Result, Traces, Tree
+from ...system.interface import DENIED, Process, Traces, Tree
 from ...system.linux import namespaces
 from ...system.process_table import ProcessTable
 from ..step_resource import StepResource
 from .attachment import Attachment
-from .engine import ContainerEngine, EngineError
+from .engine import ContainerEngine
+from .exec_sessions import client_record, running, was_typed
 
 _START_REQUEST = re.compile(rb"/exec/([0-9a-f]{64})/start")
 _LOOK_EVERY = 0.25
@@ -36,21 +35,6 @@ for target; do
   kill -s CONT "${target%:*}"
 done
 """
-
-
-class _Command(TypedDict):
-    entrypoint: str
-    arguments: list[str] | None
-
-
-class _Session(TypedDict):
-    """The engine's description of one `exec`."""
-
-    ID: str
-    Running: bool
-    ContainerID: str
-    Pid: int
-    ProcessConfig: _Command
 
 
 def describe(record: ExecRecord) -> str:
@@ -89,21 +73,29 @@ class Exec(StepResource):
         self.name, self.count = describe(self._record), len(known)
         return members
 
-    async def _sessions(self, ids: list[str]) -> list[_Session]:
-        """Those that are running. The client has no command for this, but it passes requests on."""
-        deadline, running = self._reactor.after(self.confirm_within), []
-        for session in ids:
-            request = f"GET /exec/{session}/json HTTP/1.0\r\n\r\n".encode()
-            while True:
-                result = await self._engine.call(["system", "dial-stdio"], deadline, request)
-                if _status(result) in ("200", "404"):
-                    break
-                await self._reactor.pause(0.5, deadline)  # The engine may be restarting.
-                if self._reactor.passed(deadline):
-                    raise EngineError(f"the engine did not describe it: {result.errors}")
-            if _status(result) == "200":
-                running.append(json.loads(result.output.partition("\r\n\r\n")[2]))
-        return [session for session in running if session["Running"]]
+    async def _find_processes(self) -> None:
+        """Turn the id of the client's session into a process that is proved to be its command."""
+        client = self._record.get("client")
+        if self._record["processes"] or client is None:
+            return
+        # The command's own output passes through the client's memory, and may quote a request.
+        sessions = await running(self._engine, self._record["sessions"])
+        sessions = [session for session in sessions if was_typed(session, client)]
+        if len(sessions) != 1:
+            return
+        container = self._record["container"] = sessions[0]["ContainerID"]
+        process = system.process(sessions[0]["Pid"])
+        parent = process and system.process(process.parent)
+        # The pid is the engine's, which may be on another host or in another pid namespace.
+        if not (process and parent and container in system.command_line(parent)):
+            return
+        if system.started_at(process) < client["born"] - _CLOCKS_AGREE_WITHIN:
+            return
+        # The command may have exited after the engine's answer, and another in that container
+        # taken its pid before our look. If it is still running after our look, that was not so.
+        if await running(self._engine, [sessions[0]["ID"]]):
+            self._record["processes"] = [list(process.identity)]
+            self._save()
 
     async def _send(self, name: str, deadline: Deadline) -> None:
         denied = []
@@ -131,6 +123,7 @@ class Exec(StepResource):
             self.note("kill")
 
     async def wait_gone(self, deadline: Deadline) -> bool:
+        await self._find_processes()
         if not self._record["processes"]:
             return await self._has_ended_by_itself()
         while members := self._members():
@@ -148,7 +141,7 @@ class Exec(StepResource):
         if not self._record["sessions"]:
             self.spared[self.name] = "the engine never told us which command was this step's"
             return True
-        if await self._sessions(self._record["sessions"]):
+        if await running(self._engine, self._record["sessions"]):
             if self._killing and "holder" not in self._record:
                 await self._engine.record_as_holder(self._reactor.after(self.confirm_within))
                 self._save()
@@ -159,23 +152,20 @@ class Exec(StepResource):
         return True
 
 
-def _status(result: Result) -> str:
-    return "".join(result.output.split(maxsplit=2)[1:2])
-
-
 class _Attached(Exec):
     """That of a client, or of Podman's monitor, that still ran when its step began to end."""
 
     def __init__(self, attachment: Attachment, step: StepRecord, save: Callable[[], None]) -> None:
         client = attachment.client
         record: ExecRecord = {
-            **attachment.engine_record(),
+            **attachment.engine_record(),  # type: ignore[typeddict-item]
             "container": client.options.get("id"),
             "sessions": [],
             "processes": [],
         }
         super().__init__(attachment.engine(record), step["signal"] or "SIGTERM", record, save)
         self._attachment = attachment
+        self._client = client_record(attachment.born, client.operands)
         self._is_monitor = client.kind == "exec-monitor"
         self._look()
         # Podman's own client only relays. The monitor that it starts is in the step's tree too.
@@ -200,33 +190,17 @@ class _Attached(Exec):
                 seen = system.memory_holds(client, [b"/exec/"], 64 + len(b"/start")) or ()
                 ids = {m[1].decode() for m in map(_START_REQUEST.fullmatch, seen) if m}
                 self._record["sessions"] = sorted(ids.union(self._record["sessions"]))
+                if ids:
+                    self._record["client"] = self._client
 
     async def _find_processes(self) -> None:
         if self._record["processes"] or self._only_relays:
             return
+        known = len(self._record["sessions"])
         self._look()
-        # The command's own output passes through the client's memory, and may quote a request.
-        sessions = list(filter(self._was_typed, await self._sessions(self._record["sessions"])))
-        if len(sessions) != 1:
-            return
-        container = self._record["container"] = sessions[0]["ContainerID"]
-        process = system.process(sessions[0]["Pid"])
-        parent = process and system.process(process.parent)
-        # The pid is the engine's, which may be on another host or in another pid namespace.
-        if not (process and parent and container in system.command_line(parent)):
-            return
-        if system.started_at(process) < self._attachment.born - _CLOCKS_AGREE_WITHIN:
-            return
-        # The command may have exited after the engine's answer, and another in that container
-        # taken its pid before our look. If it is still running after our look, that was not so.
-        if await self._sessions([sessions[0]["ID"]]):
-            self._record["processes"] = [list(process.identity)]
+        if len(self._record["sessions"]) > known:
             self._save()
-
-    def _was_typed(self, session: _Session) -> bool:
-        command = session["ProcessConfig"]
-        words = (command["entrypoint"], *(command["arguments"] or ()))
-        return self._attachment.client.operands[-len(words) :] == words
+        await super()._find_processes()
 
     async def notify(self, grace: Deadline) -> bool:
         # A client that has only just started has no command yet.
@@ -255,8 +229,8 @@ class _Attached(Exec):
         if not containers and self._clients():
             raise LookupError("its client had to be killed, and its container could not be found")
         for container in containers:
-            sessions = await self._sessions(container.get("ExecIDs") or [])
-            self._record["sessions"] += (s["ID"] for s in sessions if self._was_typed(s))
+            sessions = await running(self._engine, container.get("ExecIDs") or [])
+            self._record["sessions"] += (s["ID"] for s in sessions if was_typed(s, self._client))
             self._record["container"] = container["Id"]
             self.name = describe(self._record)
         self._save()
@@ -266,7 +240,6 @@ class _Attached(Exec):
         return not self._record["sessions"] or await super()._has_ended_by_itself()
 
     async def wait_gone(self, deadline: Deadline) -> bool:
-        await self._find_processes()
         if not await super().wait_gone(deadline):
             return False
         for monitor in self._clients() if self._is_monitor and self._killing else ():

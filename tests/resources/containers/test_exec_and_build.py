@@ -2,9 +2,10 @@
 
 import json
 import shlex
+import signal
 
 import pytest
-from containers import bystander, docker_only, faulty, states
+from containers import bystander, docker_only, faulty, hangable, states
 from support import (
     RUN,
     as_json,
@@ -70,6 +71,25 @@ def test_reap_ends_the_exec_of_a_dead_run(engine, trial, reap):
     run.wait_line("ready")
     kill_all_of_ours(run)
     assert f"exec in container {container}" in reap("--dry-run").stdout
+    reap()
+    assert (sleepers(engine, container), states(engine, trial)) == (0, {container: "running"})
+
+
+@docker_only
+def test_reap_ends_an_exec_whose_client_went_while_the_engine_hung(engine, trial, reap):
+    container = bystander(engine, trial)
+    run = shell(trial, exec_line(engine, container), "--grace=0", env=hangable(trial))
+    run.wait_line("ready")
+    trial.write("mark.hung", "")
+    run.signal(signal.SIGTERM)
+    entries = trial.registry.glob
+    run.wait_until(lambda: any("tails" in e.read_text() for e in entries("live/*/k*.json")), "it")
+    kill_all_of_ours(run)
+    for process in run.processes():
+        run.signal_descendant(process, signal.SIGKILL)
+    assert not run.wait_empty()
+    assert sleepers(engine, container) == 1
+    (trial.directory / "mark.hung").unlink()
     reap()
     assert (sleepers(engine, container), states(engine, trial)) == (0, {container: "running"})
 

@@ -40,6 +40,17 @@ def test_the_teardown_command_runs_once_in_the_steps_directory(trial, ending):
     assert (trial.directory / "torn down").read_text() == (trial.directory / "cwd").read_text()
 
 
+def test_a_teardown_command_whose_keeper_is_killed_is_unconfirmed_and_not_repeated(trial):
+    teardown = f'echo >>"$0"; touch {trial.mark}.ready.1; exec sleep 1000'
+    run = trial.start([*RUN, "cwltool", with_teardown(trial, "true", teardown)])
+    run.wait_ready()
+    (sleeper,) = run.wait_until(lambda: run.processes("sleep"), "the command")
+    (keeper,) = (process for process in run.processes() if process.pid == sleeper.parent)
+    run.signal_descendant(keeper, signal.SIGKILL)
+    assert "UNCONFIRMED: teardown sh" in ended(run, 1).stderr
+    assert (trial.directory / "torn down").read_text() == "\n"
+
+
 @pytest.mark.parametrize(
     ("teardown", "detail"),
     [
