@@ -37,6 +37,8 @@ class RunTeardown:
         """Without a `registry`, the report is not added to any history."""
         self.findings = Findings()
         self.acknowledgements: Sequence[Acknowledgement] = ()
+        self.reported: set[str] = set()
+        """The keepers' entries that need not be read, because their findings came by socket."""
         self.resources = RunResources(folder, Host(reactor, self.findings, self._draft))
         self._reactor = reactor
         self._registry = registry
@@ -70,6 +72,8 @@ class RunTeardown:
             await self.resources.end_work(steps, lambda: grace() + _WORKER_UNWINDS_WITHIN)
         except Exception as error:
             self.add_doubt(f"its teardown failed: {error!r}")
+        for name in set(self._folder.names("keeper-")) - self.reported:
+            self._folder.read(name, KeeperEntry)
         if unknown := self._folder.not_understood():
             self.add_doubt(f"{listed(unknown)} in {self._folder.path} could not be read")
         await self.resources.end_rest()

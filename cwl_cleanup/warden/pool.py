@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import functools
-import itertools
 import os
 import signal
 import time
@@ -110,7 +109,7 @@ class KeeperPool:
         self._pids: set[int] = set()
         self._left_alone: set[Identity] = set()
         self._inheritance = Inheritance(self._knows_of_every_death)
-        self._numbers = itertools.count(1)
+        self._count = 0
         self._calls = SharedCalls(reactor)
         self._stopping: tuple[str, float | None] | None = None
         self._user = system.process_attributes().get("user")
@@ -119,6 +118,10 @@ class KeeperPool:
     def is_idle(self) -> bool:
         """Whether every step has been reported over, and none can start without us."""
         return not (self._busy or self._with_line)
+
+    def entries(self) -> set[str]:
+        """The names in the registry of all the keepers that we have had."""
+        return {f"keeper-{number}" for number in range(1, self._count + 1)}
 
     def catch_up(self) -> None:
         """Read what keepers told us before they answered the runner on their lines."""
@@ -218,7 +221,8 @@ class KeeperPool:
             if member.attributes == attributes:
                 return member
             member.retire()  # It would pass on a stale umask or limit.
-        member = _Member(next(self._numbers), attributes, self._reactor.helpers)
+        self._count += 1
+        member = _Member(self._count, attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
             member.local = Keeper(self._reactor, self._folder, member.number, on_message)

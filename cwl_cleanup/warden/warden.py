@@ -139,6 +139,7 @@ class Warden:
 
     async def _end_processes(self) -> None:
         await self._pool.wait_keepers_gone()
+        self._teardown.reported = self._pool.entries()
         await self._reactor.until(lambda: self._reaper.done or self._cause)
         # The sweep spares our helper commands, since some are ending batch jobs at this moment.
         self._reaper_is_due = 0
