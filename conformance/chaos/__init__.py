@@ -1,6 +1,7 @@
 """Seeded chaos: a random workflow, ended in a random way at a random moment."""
 
 from .experiment import Result, run_plan
-from .plan import Plan, make_plan
+from .plan import Plan, kind_of, make_plan
+from .stage import Stage
 
-__all__ = ["Plan", "Result", "make_plan", "run_plan"]
+__all__ = ["Plan", "Result", "Stage", "kind_of", "make_plan", "run_plan"]

@@ -1,186 +1,273 @@
 """Carry out one plan, and check from outside that every promise was kept."""
 
 import contextlib
+import dataclasses
 import json
 import pprint
-import random
 import shutil
-from collections.abc import Callable, Iterator
+import subprocess
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from signal import SIGINT, SIGKILL
 
-from ..endings import Ending, describe_status, leaked
-from ..engines import Engine
-from ..engines.containers import IMAGE
-from ..harness import NeverHappened, Outcome, Run, Trial
-from ..warm import WarmServer
+from ..endings import describe_status, leaked
+from ..harness import Outcome, Run, Trial
+from ..harness.run import PATIENCE
+from . import ours, outputs, report_truth
+from .disturbance import Disturbance
+from .faults import HANGS, KILLS
 from .launch import Starter
 from .plan import Plan
+from .remains import Remains, find_remains
+from .stage import Stage
 
 _TIMED_OUT = 124
-_WARDEN_SHARE = 0.3
+_HANG_TAKES = 100.0
+"""Extra patience during a hang. The product's bounded waits add up to less."""
 
 
 @dataclass
 class Result:
-    plan: Plan
     status: int | None = None
-    killed: str | None = None
-    """The name of the process of ours that was killed."""
+    struck: list[str] = field(default_factory=list)
+    """The faults that found their target."""
+    checks: list[str] = field(default_factory=list)
+    """Those of the checks that not every trial gets to, and that this one did."""
     violations: list[str] = field(default_factory=list)
     logs: Path | None = None
 
 
 def run_plan(
     plan: Plan,
-    server: WarmServer,
-    docker: Engine | None = None,
+    stage: Stage,
     *,
     plugin: bool = True,
     patience: float = 20,
     keep: bool = False,
+    env: Mapping[str, str] | None = None,
 ) -> Result:
-    """`docker` is for a plan that has a container. The plugin's violations keep their logs."""
-    with docker.trial() if docker else Trial() as trial:
-        trial.write("plan.txt", pprint.pformat(plan, width=100))
-        experiment = _Experiment(Starter(plan, trial, server, docker, plugin), patience)
+    """The plugin's violations keep their logs, unless `env` has changed how the product runs."""
+    with Trial() as trial:
+        experiment = _Experiment(Starter(plan, trial, stage, plugin, env or {}), stage, patience)
         result = experiment.result
-        with _bystanders(trial, docker, result.violations.append):
-            first = experiment.interrupt()
-            if not result.violations:
-                experiment.rerun(first)
-        if keep or (result.violations and plugin):
+        with _bystander(trial, result):
+            experiment.run()
+        if keep or (result.violations and plugin and not env):
+            trial.write("plan.txt", pprint.pformat(plan, width=100))
             trial.keep, result.logs = True, trial.directory
         return result
 
 
 @contextlib.contextmanager
-def _bystanders(
-    trial: Trial, docker: Engine | None, blame: Callable[[str], None]
-) -> Iterator[None]:
-    """Lookalikes: the tools' own command, user, directory and environment; and the same image."""
-    with contextlib.ExitStack() as stack:
-        process = trial.start(["sleep", "1000"])
-        if docker:
-            other = stack.enter_context(docker.trial())
-            docker.call("docker", "run", "--detach", IMAGE, "sleep", "1000", env=other.env)
-        yield
-        if process.exited():
-            blame("a bystander process was killed")
-        if docker and not any("running" in container for container in docker.leftovers(other)):
-            blame("a bystander container was stopped")
+def _bystander(trial: Trial, result: Result) -> Iterator[None]:
+    """A lookalike, with the tools' own command, user, directory and environment."""
+    argv = ["setpriv", "--pdeathsig=KILL", "sleep", "1000"]
+    with subprocess.Popen(
+        argv, cwd=trial.directory, env=trial.env, start_new_session=True
+    ) as sleep:
+        try:
+            yield
+            if sleep.poll() is not None:
+                result.violations.append("a bystander process was killed")
+        finally:
+            sleep.kill()
 
 
 class _Experiment:
-    def __init__(self, starter: Starter, patience: float) -> None:
-        self._starter = starter
-        self._plan = starter.plan
-        self._patience = patience
-        self._sent: list[Ending] = []
-        self.result = Result(starter.plan)
-        self._blame = self.result.violations.append
+    def __init__(self, starter: Starter, stage: Stage, patience: float) -> None:
+        self._starter, self._stage, self._plan = starter, stage, starter.plan
+        self._patience = patience + _HANG_TAKES * self._plan.has(*HANGS)
+        self._done = Disturbance(starter)
+        self.result = Result()
 
-    def interrupt(self) -> Outcome:
-        plan, trial = self._plan, self._starter.trial
-        hogs = [trial.start(["sh", "-c", "while :; do :; done"]) for _ in range(2 * plan.load)]
-        run = self._starter.first()
-        self._wait_moment(run)
-        self._strike(run)
-        outcome = run.wait(self._patience)
-        self.result.status = outcome.status
-        self._check_nothing_left(run, outcome, "the run")
-        for hog in hogs:
-            hog.close()
+    def run(self) -> None:
+        plan, starter, done = self._plan, self._starter, self._done
+        with self._load():
+            done.prepare()
+            run = starter.first()
+            self._wait_moment(run)
+            done.deliver(run)
+            outcome = run.wait(self._patience + PATIENCE * (plan.ending == "none"))
+        self.result.status, self.result.struck = outcome.status, list(done.struck)
+        if outcome.status is None:
+            self._blame("the run", [f"did not exit in time: {', '.join(map(str, outcome.left))}"])
+            done.lift()
+            return
+        self._check_status(outcome)
+        self._check_ending(run, outcome)
+        run.close()
+        if plan.against_stock and starter.plugin:
+            self._compare_with_stock(outcome)
+        if plan.rerun and not self.result.violations:
+            self._rerun(outcome)
+
+    def _blame(self, who: str, faults: Iterable[str]) -> None:
+        self.result.violations += [f"{who} {fault}" for fault in faults]
+
+    @contextlib.contextmanager
+    def _load(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for _ in range(2 * self._plan.load):
+                hog = ["timeout", "3", "sh", "-c", "while :; do :; done"]
+                stack.callback(
+                    self._starter.trial.start(hog, launcher=self._stage.launcher()).close
+                )
+            yield
+
+    def _wait_moment(self, run: Run) -> None:
+        plan, moment = self._plan, self._plan.moment
+        every = 0.03 if plan.runner == "toil" or plan.workflow.needs_docker else 0.008
+        deadline, polls = time.monotonic() + PATIENCE, 0
+        while len(self._starter.marks(moment.mark)) < moment.count:
+            time.sleep(every)
+            # Asking the subreaper costs more than the look at the marks, so it is done less often.
+            if (polls := polls + 1) % 16:
+                continue
+            # An early exit is judged by its status. A step that fails for want of descriptors
+            # may leave the runner waiting for an endless sibling, and that is no hang.
+            if run.exited() or _out_of_descriptors(plan, run.stderr):
+                break
+            if time.monotonic() > deadline:
+                self._blame("the run", ["hung before it was disturbed"])
+                break
+        run.exited(within=moment.delay)
+
+    def _check_status(self, outcome: Outcome) -> None:
         if outcome.status == 0:
-            self._check_outputs(outcome, "the run")
-        elif outcome.status is not None and not self._explained(outcome):
-            self._blame(f"the run ended with {describe_status(outcome.status)}")
-        return outcome
+            self._blame("the run", outputs.wrong_outputs(self._starter, outcome))
+        elif not self._is_explained(outcome):
+            self._blame("the run", [f"ended with {describe_status(outcome.status)}"])
 
-    def rerun(self, first: Outcome) -> None:
+    def _is_explained(self, outcome: Outcome) -> bool:
+        """Whether something that we did accounts for this failure."""
+        plan, signals = self._plan, [ending.signal for ending in self._done.sent]
+        if outcome.status in (1, 2) and _out_of_descriptors(plan, outcome.stderr):
+            return True
+        if outcome.status == 1:
+            # A failure or a kill may end the run before the signal is heard.
+            is_booting = SIGINT in signals and _interrupted_while_booting(outcome.stderr)
+            return plan.workflow.fails or self._done.did(*KILLS) or is_booting
+        if outcome.status == _TIMED_OUT:
+            return plan.ending == "timeout"
+        return any(outcome.status == -number for number in signals)
+
+    def _check_ending(self, run: Run, outcome: Outcome) -> None:
+        starter, done = self._starter, self._done
+        is_orphaned = done.did("kill-all") or (
+            outcome.status == -SIGKILL and done.did("kill-warden")
+        )
+        has_doubts = False
+        if is_orphaned:
+            self._wait_for_survivors(run)
+        else:
+            has_doubts = self._check_own_teardown(run, outcome)
+        done.lift()
+        if starter.plugin and (is_orphaned or has_doubts or done.did(*HANGS)):
+            self._check_reap(run)
+        elif is_orphaned:
+            self._blame_remains("the run", find_remains(starter, run.processes(), done))
+        self._check_finished_steps(outcome)
+
+    def _wait_for_survivors(self, run: Run) -> None:
+        """Keepers that have lost their warden end their steps. `reap` must not do it for them."""
+        deadline = time.monotonic() + self._patience
+        while survivors := ours.helpers(run.processes()):
+            if time.monotonic() > deadline:
+                self._blame("the run", [f"left {', '.join(map(str, survivors))}"])
+                return
+            run.wait_empty(0.2)
+
+    def _check_own_teardown(self, run: Run, outcome: Outcome) -> bool:
+        """Returns whether the report has something unconfirmed."""
+        starter, done = self._starter, self._done
+        remains = find_remains(starter, leaked(run, outcome, self._patience), done)
+        report = self._report()
+        if report:
+            self.result.checks.append("report")
+            self._blame("the report", report_truth.untruths(report, run.stderr, remains, done))
+        elif starter.plugin and starter.marks("ready"):
+            self._blame("the run", ["left no report"])
+        if has_doubts := bool(report and report["unconfirmed"]):
+            self.result.checks.append("unconfirmed")
+            remains.at_rest = []  # Files go last, and only once everything else is proved gone.
+            if done.did("hung-engine"):
+                remains.in_engine = []
+            if done.did("hung-store"):
+                remains.processes = []
+        self._blame_remains("the run", remains)
+        return has_doubts
+
+    def _check_reap(self, run: Run) -> None:
+        """With every fault lifted, `reap` must finish the job and say so."""
+        self.result.checks.append("reap")
+        reap = self._starter.reap()
+        reaped = reap.wait()
+        # What waited for a hung store has its KILL already, but takes a moment to die of it.
+        left = run.wait_empty(self._patience) if self._done.did("hung-store") else run.processes()
+        alive = [process for process in left if not process.zombie]
+        remains = find_remains(self._starter, [*alive, *reaped.left], self._done)
+        try:
+            doubts = json.loads(reaped.stdout)["unconfirmed"]
+        except (ValueError, KeyError):
+            self._blame("reap", [f"ended with {describe_status(reaped.status)} and no report"])
+        else:
+            self._blame("reap", report_truth.false_verdicts(doubts, remains, provable=True))
+        self._blame_remains("reap", remains)
+
+    def _blame_remains(self, who: str, remains: Remains) -> None:
+        # The files of a run that has neither a warden nor a registry are known to nobody.
+        is_unrecorded = self._done.did("full-registry") and self._done.did("kill-warden")
+        if left := remains.running + ([] if is_unrecorded else remains.at_rest):
+            self._blame(who, [f"left {', '.join(left)}"])
+        self.result.violations += remains.harm
+
+    def _check_finished_steps(self, outcome: Outcome) -> None:
+        plan, starter, report = self._plan, self._starter, self._report()
+        finished = starter.marks("done")
+        # A container's mark goes with its directory, so there the report's word is taken.
+        said = report_truth.succeeded(report) if report else set()
+        finished |= {i for i in said if plan.workflow.steps[i].kind == "container"}
+        if report:
+            self._blame("the report", report_truth.false_steps(report, outcome.status, finished))
+        # A step whose keeper dies has failed, even if its tool had come to its end.
+        may_fail = self._done.did("kill-keeper") or _out_of_descriptors(plan, outcome.stderr)
+        if may_fail:
+            finished &= said
+        if (may_fail or plan.workflow.fails) and plan.runs_side_by_side and not plan.cached:
+            return
+        if finished:
+            self.result.checks.append("finished outputs")
+            self._blame("the run", outputs.lost_outputs(starter, finished))
+
+    def _report(self) -> report_truth.Report | None:
+        path = self._starter.report
+        return json.loads(path.read_text()) if path.exists() else None
+
+    def _compare_with_stock(self, outcome: Outcome) -> None:
+        self.result.checks.append("stock")
+        with Trial() as trial:
+            plan = dataclasses.replace(self._plan, faults=())
+            stock = Starter(plan, trial, self._stage, plugin=False, env={})
+            theirs = outputs.answer(stock, stock.first().wait())
+        self._blame("the run", outputs.differences(outputs.answer(self._starter, outcome), theirs))
+
+    def _rerun(self, first: Outcome) -> None:
         starter, toil = self._starter, self._plan.runner == "toil"
         if toil and first.status == 0:
             return
         if toil and not starter.marks("ready"):
             # Toil cannot restart from a store that it had not finished creating.
             shutil.rmtree(starter.job_store, ignore_errors=True)
+        self.result.checks.append("rerun")
         run = starter.again(*["--restart"] * starter.job_store.exists())
         outcome = run.wait()
-        self._check_nothing_left(run, outcome, "the rerun")
+        self._blame_remains("the rerun", find_remains(starter, outcome.left, None))
         if outcome.status == 0:
-            self._check_outputs(outcome, "the rerun")
-        elif outcome.status is not None:
-            self._blame(f"the rerun ended with {describe_status(outcome.status)}")
-
-    def _wait_moment(self, run: Run) -> None:
-        moment = self._plan.moment
-        try:
-            run.wait_until(
-                lambda: self._starter.marks(moment.mark) >= moment.count, "a mark", every=0.004
-            )
-        except NeverHappened:
-            # An early exit is judged by its status. A step that fails for want of descriptors
-            # may leave the runner waiting for an endless sibling, and that is no hang.
-            if not run.exited() and not _out_of_descriptors(self._plan, run.stderr):
-                self._blame("the run hung before it was disturbed")
-        run.exited(within=moment.delay)
-
-    def _strike(self, run: Run) -> None:
-        plan = self._plan
-        if plan.ending == "keeper":
-            self._kill_keeper(run)
-        elif isinstance(plan.ending, Ending):
-            self._send(run, plan.ending)
-            if plan.kill_keeper or plan.second:
-                run.exited(within=plan.gap)
-            if plan.kill_keeper:
-                self._kill_keeper(run)
-            if plan.second:
-                self._send(run, plan.second)
-
-    def _send(self, run: Run, ending: Ending) -> None:
-        if ending.send(run):
-            self._sent.append(ending)
-
-    def _kill_keeper(self, run: Run) -> None:
-        rng = random.Random(self._plan.seed)
-        name = "cwl-warden" if rng.random() < _WARDEN_SHARE else "cwl-keeper"
-        if (victims := run.processes(name)) and run.signal_descendant(rng.choice(victims), SIGKILL):
-            self.result.killed = name
-
-    def _explained(self, outcome: Outcome) -> bool:
-        """Whether something that we did accounts for this failure."""
-        signals = [ending.signal for ending in self._sent]
-        if outcome.status == 1:
-            return (
-                (self._plan.ending == "keeper" and self.result.killed is not None)
-                or self.result.killed == "cwl-warden"  # which may come before the signal is heard
-                or _out_of_descriptors(self._plan, outcome.stderr)
-                or (SIGINT in signals and _interrupted_while_booting(outcome.stderr))
-            )
-        if outcome.status == _TIMED_OUT:
-            return self._plan.ending == "timeout"
-        return any(outcome.status == -number for number in signals)
-
-    def _check_nothing_left(self, run: Run, outcome: Outcome, which: str) -> None:
-        if outcome.status is None:
-            self._blame(f"{which} did not exit in time")
-        docker, trial = self._starter.docker, self._starter.trial
-        left = [*leaked(run, outcome, self._patience), *(docker.leftovers(trial) if docker else [])]
-        if left:
-            self._blame(f"{which} left {', '.join(map(str, left))}")
-        run.close()
-
-    def _check_outputs(self, outcome: Outcome, which: str) -> None:
-        try:
-            files = json.loads(outcome.stdout).items()
-            outputs = {name: Path(file["path"]).read_text() for name, file in files}
-        except (ValueError, TypeError, KeyError, OSError) as error:
-            self._blame(f"{which} succeeded without readable outputs: {error!r}")
+            self._blame("the rerun", outputs.wrong_outputs(starter, outcome))
         else:
-            if outputs != self._plan.workflow.expected():
-                self._blame(f"{which} succeeded with the wrong outputs: {outputs}")
+            self._blame("the rerun", [f"ended with {describe_status(outcome.status)}"])
 
 
 def _out_of_descriptors(plan: Plan, log: str) -> bool:

@@ -9,7 +9,7 @@
 
 from ..engines.waiting import wait_for, within
 from .cells import CELLS, Cell
-from .judge import Verdict, judge
+from .judge import Moment, Verdict, judge
 from .leader import Leader, latest_report, toil_command
 from .leftovers import Leftover, leftovers
 from .workload import Workload
@@ -19,6 +19,7 @@ __all__ = [
     "Cell",
     "Leader",
     "Leftover",
+    "Moment",
     "Verdict",
     "Workload",
     "judge",

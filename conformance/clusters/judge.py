@@ -33,6 +33,14 @@ AFTER_KILL = 15.0
 
 
 @dataclass(frozen=True)
+class Moment:
+    """`delay` seconds after this many tools have started, whatever the other jobs are doing."""
+
+    tools: int
+    delay: float
+
+
+@dataclass(frozen=True)
 class Verdict:
     violations: list[str]
     status: int | None
@@ -53,11 +61,17 @@ def judge(
     stock: bool = False,
     grace: float = GRACE,
     patience: float = PATIENCE,
+    moment: Moment | None = None,
 ) -> Verdict:
-    """Call this once in a `bed.use()`. Raises `NeverHappened` if the workflow does not start."""
+    """Call this once in a `bed.use()`. Raises `NeverHappened` if the workflow does not start.
+
+    With no `moment`, the run is ended once each slot has a tool and the other jobs are queued.
+    """
+    if moment and cell.fault:
+        raise ValueError("what a fault puts beyond proof is known only once the run has settled")
     if not cell.applies_to(bed):
         raise ValueError(f"{bed.name} has no cell {cell.name}")
-    return _Experiment(bed, cell, jobs, stock, grace, patience).run()
+    return _Experiment(bed, cell, jobs, stock, grace, patience).run(moment)
 
 
 class _Experiment:
@@ -73,8 +87,8 @@ class _Experiment:
         self._leader = Leader(bed, [*ours, *toil])
         self._reaped: list[Entry] | None = None
 
-    def run(self) -> Verdict:
-        self._leader.wait_until(self._is_ready, "a tool in each slot, and the other jobs queued")
+    def run(self, moment: Moment | None) -> Verdict:
+        self._wait_for(moment)
         running = self._workload.running()
         work = Work(self._workload.steps, self._bed.jobs())
         doubts = self._doubts(work, running)
@@ -101,6 +115,17 @@ class _Experiment:
         elif not self._stock:
             violations.append("there is no report")
         return Verdict(violations, status, latency, left, notices, entries, self._leader.log)
+
+    def _wait_for(self, moment: Moment | None) -> None:
+        leader, workload = self._leader, self._workload
+        if moment is None:
+            leader.wait_until(self._is_ready, "a tool in each slot, and the other jobs queued")
+            return
+        if moment.tools:
+            leader.wait_until(lambda: len(workload.notices()) >= moment.tools, "enough tools")
+        else:
+            leader.wait_until(lambda: "Issued job" in leader.log, "its first job")
+        leader.wait(moment.delay)
 
     def _is_ready(self) -> bool:
         jobs = len(self._workload.steps)

@@ -88,10 +88,19 @@ def _prepare(request: Request) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
 
 
+def _descendants() -> list[proctable.Process]:
+    """Reading the process table is dear, and needless if the kernel says we have no child."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return proctable.descendants(os.getpid())
+
+
 def _end_descendants() -> None:
     """Kill children only, whose pids cannot be reused; their children then become ours."""
     me = os.getpid()
-    while children := [p.pid for p in proctable.descendants(me) if p.parent == me]:
+    while children := [p.pid for p in _descendants() if p.parent == me]:
         for pid in children:
             os.kill(pid, signal.SIGKILL)
         for pid in children:
@@ -119,7 +128,7 @@ class Reaper:
 
     def processes(self) -> list[proctable.Process]:
         self._reap()
-        return proctable.descendants(os.getpid())
+        return _descendants()
 
     def signal_command(self, number: int, group: bool) -> float | None:
         """When the signal was sent, or None if the command had already exited."""
@@ -180,6 +189,6 @@ class Reaper:
             self._exit = {
                 "at": time.monotonic(),
                 "status": os.waitstatus_to_exitcode(status),
-                "left": proctable.descendants(os.getpid()),
+                "left": _descendants(),
             }
         return bool(pid)
