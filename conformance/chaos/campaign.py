@@ -1,5 +1,6 @@
 """Run a slice of trials, and write each down as it ends."""
 
+import fcntl
 import threading
 import time
 import traceback
@@ -7,7 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from ..engines import Testbed, Unavailable
+from ..engines import Cluster, Testbed, Unavailable
 from ..options import pool
 from . import journal
 from .cluster_trials import ClusterPlan, make_cluster_plan, run_cluster_plan
@@ -25,6 +26,13 @@ def still_to_run(plans: Sequence[Plan | ClusterPlan], path: Path) -> list[Plan |
     entries = journal.latest(journal.read(path)).values()
     passed = {entry["plan"] for entry in entries if not entry["violations"]}
     return [plan for plan in plans if journal.digest(plan) not in passed]
+
+
+def _stop(bed: Cluster) -> None:
+    """It takes the lock of `Cluster.use`, since another process may be using the bed by now."""
+    with (bed.state / "clusters.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        bed.down()
 
 
 class Slice:
@@ -63,7 +71,7 @@ class Slice:
                 for plan in group:
                     self._run(plan, lambda: run_cluster_plan(plan, bed, plugin=self._plugin))  # noqa: B023
             finally:
-                bed.down()
+                _stop(bed)
 
     def _run(self, plan: Plan | ClusterPlan, carry_out: Callable[[], Result]) -> None:
         if (began := time.monotonic()) > self._deadline:

@@ -39,6 +39,8 @@ class Place:
     directory: Path
     shared_container: str = ""
     """A running container that is not the run's, for `docker exec`."""
+    docker_variables: tuple[str, ...] = ()
+    """What leads a tool's own client to the trial's engine, as NAME=VALUE."""
 
     @property
     def _number(self) -> int:
@@ -66,7 +68,11 @@ class Place:
             client = (
                 f"docker exec {self.shared_container} sh -c 'echo up; exec {self.exec_command}'"
             )
-        return [f'{client} >"$TMPDIR/up" &', 'until [ -s "$TMPDIR/up" ]; do sleep 0.1; done']
+        return [
+            shlex.join(["export", *self.docker_variables]),
+            f'{client} >"$TMPDIR/up" &',
+            'until [ -s "$TMPDIR/up" ]; do kill -0 $! || exit 4; sleep 0.1; done',
+        ]
 
     def segments(self, index: int) -> list[str]:
         """The shared memory of that step which exists now."""

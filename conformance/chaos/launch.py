@@ -10,7 +10,7 @@ from ..harness import Run, Trial
 from ..harness.run import new_interpreter
 from ..runner import Runner
 from .breakable import HangingEngine, HangingStore, SmallDisk
-from .holdings import OWN_CLIENTS, Place
+from .holdings import Place
 from .plan import Plan
 from .stage import Stage
 from .workflow import GATE
@@ -27,15 +27,16 @@ class Starter:
         self.plan, self.trial, self.plugin = plan, trial, plugin
         self._stage, self._env = stage, env
         self.docker, container = stage.docker() if plan.workflow.needs_docker else (None, "")
-        self.place = Place(trial.directory, container)
         self.report = trial.directory / "report.json"
         trial.env["PATH"] = stage.path
-        if plan.workflow.holding("shared-memory"):
-            trial.defer(self.place.remove_segments)
         self.disk = SmallDisk(trial) if plan.has("full-registry") else None
         self.store = HangingStore(trial, stage.launcher()) if plan.has("hung-store") else None
         self.job_store = (self.store.path if self.store else trial.directory) / "store"
         self.engine = self._attach_docker()
+        variables = tuple(f"{k}={v}" for k, v in trial.env.items() if k.startswith("DOCKER_"))
+        self.place = Place(trial.directory, container, variables)
+        if plan.workflow.holding("shared-memory"):
+            trial.defer(self.place.remove_segments)
 
     def first(self) -> Run:
         plan = self.plan
@@ -109,8 +110,6 @@ class Starter:
         options = [f"--outdir={directory / ('second' if again else 'first')}"]
         if plan.runner != "toil" and (again or not plan.validate_js):
             options.append("--disable-js-validation")
-        if any(map(plan.workflow.holding, OWN_CLIENTS)):
-            options += [f"--preserve-environment=DOCKER_{name}" for name in ("HOST", "CONFIG")]
         inputs = {"again": again, "password": f"secret-of-{self.trial.name}"}
         workflow = directory / "workflow.cwl"
         argv = Runner(command).argv(self.trial, workflow, inputs, self.docker, options)

@@ -13,7 +13,7 @@ from .trees import background_trees
 from .workflow import ENDLESS, Kind, Step, Workflow
 
 TRIAL_KINDS = ("cwltool", "toil", "container", "cluster")
-COLD_SHARE = 0.02
+COLD_SHARE = 0.01
 """Cold starts are rare only because they are dear."""
 
 _RUNNERS = {"cwltool": 40, "parallel": 45, "asyncio": 15}
@@ -107,11 +107,11 @@ def make_plan(seed: int) -> Plan:
     return dataclasses.replace(
         plan,
         cached=cached,
-        rerun=can_rerun and rng.random() < (0.15 if toil else 0.3),
+        rerun=can_rerun and rng.random() < (0.15 if toil else 0.2),
         against_stock=is_left_alone and not is_racy and (workflow.fails or rng.random() < 0.2),
-        load=rng.random() < 0.01,
+        load=rng.random() < 0.005,
         max_files=_max_files(rng, plan) if is_limited else None,
-        validate_js=rng.random() < 0.1,
+        validate_js=rng.random() < 0.05,
     )
 
 
@@ -133,7 +133,7 @@ def _possible_faults(plan: Plan) -> list[FaultKind]:
 def _workflow(rng: random.Random, toil: bool, in_docker: bool, can_be_endless: bool) -> Workflow:
     kinds: list[Kind] = ["container" if in_docker else "tool"]
     for _ in range(rng.randint(0, 1 if toil else 2)):
-        kinds.append("expression" if rng.random() < 0.15 else "tool")
+        kinds.append("expression" if rng.random() < 0.1 else "tool")
     rng.shuffle(kinds)
     steps = []
     for kind in kinds:

@@ -1,6 +1,5 @@
 """With the plugin off, each part of the judge must find what stock cwltool does wrong."""
 
-import dataclasses
 import json
 import shutil
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from conformance.cancellation import ENGINE_CELLS, MATRIX, judge
-from conformance.chaos import Plan, make_plan, run_plan
+from conformance.chaos import Plan, Stage, run_plan
 from conformance.chaos.plan import Moment
 from conformance.chaos.workflow import ENDLESS, Step, Workflow
 from conformance.create_race import Shot, race
@@ -19,7 +18,6 @@ from conformance.engines import Engine
 from conformance.engines.containers import DockerLike
 from conformance.harness import CASES, Trial
 from conformance.runner import Runner
-from conformance.warm import WarmServer
 
 STOCK = Runner.parse("env -u CWL_CLEANUP cwltool")
 CELLS = {str(cell): cell for cells in [MATRIX, *ENGINE_CELLS.values()] for cell in cells}
@@ -70,20 +68,10 @@ def test_the_create_race_sees_a_stock_leak(testbed: Engines) -> None:
 
 
 def stock_violations(antics: tuple[str, ...], ending: Ending) -> str:
-    plan: Plan = dataclasses.replace(
-        make_plan(0),
-        runner="cwltool",
-        launch="warm",
-        workflow=Workflow((Step("tool", ENDLESS, antics),), chained=True),
-        ending=ending,
-        moment=Moment("ready", 1, 0),
-        second=None,
-        kill_keeper=False,
-        load=False,
-        max_files=None,
-    )
-    with WarmServer.start() as server:
-        return "; ".join(run_plan(plan, server, plugin=False, patience=2).violations)
+    workflow = Workflow((Step("tool", ENDLESS, antics),), chained=True)
+    plan = Plan(0, "cwltool", workflow, ending, Moment("ready", 1, 0), cached=True)
+    with Stage() as stage:
+        return "; ".join(run_plan(plan, stage, plugin=False, patience=2).violations)
 
 
 def test_chaos_sees_a_stock_leak() -> None:

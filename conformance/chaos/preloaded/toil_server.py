@@ -1,5 +1,7 @@
 """For a `WarmServer`: a Toil leader whose workers are forked too."""
 
+import contextlib
+from importlib import import_module
 from typing import NoReturn
 
 import cwltool.main
@@ -13,16 +15,17 @@ from . import cwltool_server, process
 from .spare_workers import SpareWorkers
 
 _SPARES = 5
+_LOADED_LATE = ("leader", "fileStores.cachingFileStore", "fileStores.nonCachingFileStore")
 
 
 def load() -> None:
     cwltool_server.load()
     process.import_all("cwl_cleanup.runners.toil")
     for name in get_batch_systems():  # The leader imports them all for their options.
-        try:
+        with contextlib.suppress(ImportError):
             get_batch_system(name)
-        except ImportError:
-            continue
+    for name in _LOADED_LATE:
+        import_module(f"toil.{name}")
     # Toil has no callback to pass here, and would throw the loaded schema away.
     cwltool.main.setup_schema = lambda args, custom_schema_callback: None
 
