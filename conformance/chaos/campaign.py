@@ -12,8 +12,9 @@ from ..engines import Cluster, Testbed, Unavailable
 from ..options import pool
 from . import journal
 from .cluster_trials import ClusterPlan, make_cluster_plan, run_cluster_plan
-from .experiment import Result, run_plan
+from .experiment import run_plan
 from .plan import Plan, kind_of, make_plan
+from .result import Result
 from .stage import Stage
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..clusters import CELLS, Moment, judge
 from ..engines import CLUSTERS, Cluster
-from .experiment import Result
+from .result import Result
 
 _BEDS = {"site-slurm": 58, "gridengine": 16, "s3": 18, "kubernetes": 8}
 """Shares in percent. Slurm is the cheapest."""

@@ -47,12 +47,12 @@ class Disturbance:
             time.sleep(soon(self._rng, 1))
             self._continue(run)
 
-    def lift(self) -> bool:
-        """End the hangs and free the disk. True if there was any such fault."""
+    def lift(self) -> None:
+        """End the hangs, and free the disk."""
         starter = self._starter
-        for broken in filter(None, (starter.engine, starter.store, starter.disk)):
-            broken.lift()
-        return self.did(*HANGS, "full-registry")
+        for broken in (starter.engine, starter.store, starter.disk):
+            if broken:
+                broken.lift()
 
     def _runner_can_continue_them(self) -> bool:
         """A cancel continues what is stopped, if the runner lives to see it and knows of them."""

@@ -8,35 +8,23 @@ import shutil
 import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from signal import SIGINT, SIGKILL
+from signal import SIGKILL
 
 from ..endings import describe_status, leaked
 from ..harness import Outcome, Run, Trial
 from ..harness.run import PATIENCE
 from . import ours, outputs, report_truth
 from .disturbance import Disturbance
-from .faults import HANGS, KILLS
+from .exit_status import is_explained, ran_out_of_descriptors
+from .faults import HANGS
 from .launch import Starter
 from .plan import Plan
 from .remains import Remains, find_remains
+from .result import Result
 from .stage import Stage
 
-_TIMED_OUT = 124
 _HANG_TAKES = 100.0
 """Extra patience during a hang. The product's bounded waits add up to less."""
-
-
-@dataclass
-class Result:
-    status: int | None = None
-    struck: list[str] = field(default_factory=list)
-    """The faults that found their target."""
-    checks: list[str] = field(default_factory=list)
-    """Those of the checks that not every trial gets to, and that this one did."""
-    violations: list[str] = field(default_factory=list)
-    logs: Path | None = None
 
 
 def run_plan(
@@ -127,7 +115,7 @@ class _Experiment:
                 continue
             # An early exit is judged by its status. A step that fails for want of descriptors
             # may leave the runner waiting for an endless sibling, and that is no hang.
-            if run.exited() or _out_of_descriptors(plan, run.stderr):
+            if run.exited() or ran_out_of_descriptors(plan, run.stderr):
                 break
             if time.monotonic() > deadline:
                 self._blame("the run", ["hung before it was disturbed"])
@@ -137,21 +125,8 @@ class _Experiment:
     def _check_status(self, outcome: Outcome) -> None:
         if outcome.status == 0:
             self._blame("the run", outputs.wrong_outputs(self._starter, outcome))
-        elif not self._is_explained(outcome):
+        elif not is_explained(self._plan, self._done, outcome):
             self._blame("the run", [f"ended with {describe_status(outcome.status)}"])
-
-    def _is_explained(self, outcome: Outcome) -> bool:
-        """Whether something that we did accounts for this failure."""
-        plan, signals = self._plan, [ending.signal for ending in self._done.sent]
-        if outcome.status in (1, 2) and _out_of_descriptors(plan, outcome.stderr):
-            return True
-        if outcome.status == 1:
-            # A failure or a kill may end the run before the signal is heard.
-            is_booting = SIGINT in signals and _interrupted_while_booting(outcome.stderr)
-            return plan.workflow.fails or self._done.did(*KILLS) or is_booting
-        if outcome.status == _TIMED_OUT:
-            return plan.ending == "timeout"
-        return any(outcome.status == -number for number in signals)
 
     def _check_ending(self, run: Run, outcome: Outcome) -> None:
         starter, done = self._starter, self._done
@@ -232,7 +207,7 @@ class _Experiment:
         if report:
             self._blame("the report", report_truth.false_steps(report, outcome.status, finished))
         # A step whose keeper dies has failed, even if its tool had come to its end.
-        may_fail = self._done.did("kill-keeper") or _out_of_descriptors(plan, outcome.stderr)
+        may_fail = self._done.did("kill-keeper") or ran_out_of_descriptors(plan, outcome.stderr)
         if may_fail:
             finished &= said
         if (may_fail or plan.workflow.fails) and plan.runs_side_by_side and not plan.cached:
@@ -268,12 +243,3 @@ class _Experiment:
             self._blame("the rerun", outputs.wrong_outputs(starter, outcome))
         else:
             self._blame("the rerun", [f"ended with {describe_status(outcome.status)}"])
-
-
-def _out_of_descriptors(plan: Plan, log: str) -> bool:
-    return plan.max_files is not None and "Too many open files" in log
-
-
-def _interrupted_while_booting(log: str) -> bool:
-    """Python exits 1 when INT arrives before it has reached the program."""
-    return "KeyboardInterrupt" in log and ("Fatal Python error" in log or "cwl" not in log)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from .cluster_trials import ClusterPlan
-from .experiment import Result
 from .plan import Plan, kind_of
+from .result import Result
 
 
 class Entry(TypedDict):

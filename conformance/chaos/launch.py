@@ -1,11 +1,13 @@
 """Set a trial up for its plan, and start its commands: the run, the rerun and `reap`."""
 
+import contextlib
 import json
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..engines.containers import DockerLike
 from ..harness import Run, Trial
 from ..harness.run import new_interpreter
 from ..runner import Runner
@@ -26,6 +28,7 @@ class Starter:
     ) -> None:
         self.plan, self.trial, self.plugin = plan, trial, plugin
         self._stage, self._env = stage, env
+        self.docker: DockerLike | None
         self.docker, container = stage.docker() if plan.workflow.needs_docker else (None, "")
         self.report = trial.directory / "report.json"
         trial.env["PATH"] = stage.path
@@ -57,11 +60,15 @@ class Starter:
         return self.trial.start(["cwl-cleanup", "reap", "--json"], env, launcher=launcher)
 
     def files(self) -> list[Path]:
-        """Every file of the trial. A mount is not entered, because it may hang."""
-        found = []
-        for folder, folders, names in os.walk(self.trial.directory):
-            folders[:] = (name for name in folders if name not in ("mounted", "disk"))
-            found += [Path(folder, name) for name in names]
+        """Every file of the trial. No link or mount is entered, since the store may hang."""
+        found, folders = [], [str(self.trial.directory)]
+        while folders:
+            with contextlib.suppress(FileNotFoundError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        found.append(Path(entry.path))
+                    elif entry.name not in ("mounted", "disk"):
+                        folders.append(entry.path)
         return found
 
     def marks(self, kind: str) -> set[int]:

@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 
-from conformance.chaos import Plan, Result, campaign, journal, kind_of
+from conformance.chaos import Plan, Result, campaign, journal, kind_of, make_plan
 from conformance.chaos.campaign import Slice, plan_for, still_to_run
 from conformance.chaos.cluster_trials import ClusterPlan
 from conformance.chaos.faults import FaultKind
@@ -62,7 +62,7 @@ def test_a_slice_keeps_its_time_and_counts_a_breakdown_as_a_violation(
     seconds: float, expected: int, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(campaign, "run_plan", lambda *_, **__: 1 / 0)
-    assert isinstance(plan := PLANS[0], Plan)
+    plan = make_plan(0)
     Slice(Testbed(), tmp_path / "journal", seconds, plugin=True).run_here([plan], 1, 1, keep=False)
     entries = list(journal.read(tmp_path / "journal"))
     assert len(entries) == expected
