@@ -68,6 +68,7 @@ class _Experiment:
         self._starter, self._stage, self._plan = starter, stage, starter.plan
         self._patience = patience + _HANG_TAKES * self._plan.has(*HANGS)
         self._done = Disturbance(starter)
+        self._doubts: list[report_truth.Report] = []
         self.result = Result()
 
     def run(self) -> None:
@@ -161,12 +162,13 @@ class _Experiment:
         report = self._report()
         if report:
             self.result.checks.append("report")
+            self._doubts += report["unconfirmed"]
             self._blame("the report", report_truth.untruths(report, run.stderr, remains, done))
         elif starter.plugin and starter.marks("ready"):
             self._blame("the run", ["left no report"])
         if has_doubts := bool(report and report["unconfirmed"]):
             self.result.checks.append("unconfirmed")
-            remains.at_rest = []  # Files go last, and only once everything else is proved gone.
+            remains.at_rest, remains.not_torn_down = [], []  # They wait for the proof of the rest.
             if done.did("hung-engine"):
                 remains.in_engine = []
             if done.did("hung-store"):
@@ -188,13 +190,18 @@ class _Experiment:
         except (ValueError, KeyError):
             self._blame("reap", [f"ended with {describe_status(reaped.status)} and no report"])
         else:
+            self._doubts += doubts
+            doubts = [d for d in doubts if not report_truth.is_cut_off_teardown(d, self._done)]
             self._blame("reap", report_truth.false_verdicts(doubts, remains, provable=True))
         self._blame_remains("reap", remains)
 
     def _blame_remains(self, who: str, remains: Remains) -> None:
         # The files of a run that has neither a warden nor a registry are known to nobody.
         is_unrecorded = self._done.did("full-registry") and self._done.did("kill-warden")
-        if left := remains.running + ([] if is_unrecorded else remains.at_rest):
+        left = remains.running + ([] if is_unrecorded else remains.at_rest)
+        if not any(report_truth.is_cut_off_teardown(doubt, self._done) for doubt in self._doubts):
+            left += remains.not_torn_down
+        if left:
             self._blame(who, [f"left {', '.join(left)}"])
         self.result.violations += remains.harm
 

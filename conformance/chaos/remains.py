@@ -15,7 +15,9 @@ class Remains:
     in_engine: list[str] = field(default_factory=list)
     """Containers, their anonymous volumes, and commands of `docker exec`."""
     at_rest: list[str] = field(default_factory=list)
-    """Shared memory, scratch files and secret files, and teardown commands that have not run."""
+    """Shared memory, scratch files and secret files."""
+    not_torn_down: list[str] = field(default_factory=list)
+    """Teardown commands that have not run."""
     harm: list[str] = field(default_factory=list)
     """What was done that should not have been."""
 
@@ -66,7 +68,7 @@ def _look_at_holdings(starter: Starter, done: Disturbance, remains: Remains) -> 
         log = starter.trial.directory / f"teardown.{index}"
         runs = len(log.read_text().split()) if log.exists() else 0
         if not runs:
-            remains.at_rest.append(f"the teardown command of step{index} not run")
+            remains.not_torn_down.append(f"the teardown command of step{index} not run")
         # Whoever takes over from a killed keeper cannot know whether the command had finished.
         elif runs > 1 and not done.did("kill-keeper", "kill-all"):
             remains.harm.append(f"the teardown command of step{index} ran {runs} times")

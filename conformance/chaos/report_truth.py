@@ -46,7 +46,14 @@ def succeeded(report: Report) -> set[int]:
     return {int(match[1]) for row in rows if (match := re.search(r"step(\d)", row["name"]))}
 
 
+def is_cut_off_teardown(doubt: Report, done: Disturbance) -> bool:
+    """Nobody can tell how far the command had come when its keeper was killed, not even `reap`."""
+    return doubt["kind"] == "teardown" and done.did("kill-keeper", "kill-all")
+
+
 def _is_beyond_proof(doubt: Report, done: Disturbance) -> bool:
+    if is_cut_off_teardown(doubt, done):
+        return True
     if done.did("hung-engine") and doubt["kind"] == "container":
         return True
     # A job answers through the store, and a process that waits for the store cannot be killed.
