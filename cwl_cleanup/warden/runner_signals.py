@@ -47,6 +47,7 @@ class RunnerSignals:
             numbers = b""
         if not numbers:
             self._reactor.forget(self._socket.fileno())
+        arrived_by = self._reactor.clock()
         for byte in numbers:
             is_forwarded, number = byte >= FORWARDED, byte % FORWARDED
             if signal_name(number) in ("SIGTSTP", "SIGCONT"):
@@ -54,6 +55,9 @@ class RunnerSignals:
             elif signal_name(number) in self._cancel_signals:
                 # The two ways are counted apart. If the main thread is busy in C, one signal comes
                 # from the C handler now and from the Python one later, and is no second signal.
-                first_at = self._first_at.setdefault(is_forwarded, self._reactor.clock())
-                is_second = self._reactor.clock() > first_at + _ONE_SIGNAL_WITHIN
+                first_at = self._first_at.get(is_forwarded, arrived_by)
+                is_second = arrived_by > first_at + _ONE_SIGNAL_WITHIN
                 self._cancel(Cause.from_signal(number), 0 if is_second else None)
+                # Counted from now, because a slow disk may have held up that call, and the same
+                # signal's twin may have been waiting in the socket all the while.
+                self._first_at.setdefault(is_forwarded, self._reactor.clock())
