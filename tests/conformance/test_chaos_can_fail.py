@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from own_shared_memory import with_own_shared_memory
 
 import cwl_cleanup
 from conformance.chaos import Plan, Stage, run_plan
@@ -152,7 +153,6 @@ def test_a_teardown_command_that_runs_twice_is_seen(stage: Stage) -> None:
     [
         ("secret", ["secret.txt", "scratch.txt"]),
         ("teardown", ["teardown command of step0 not run"]),
-        ("shared-memory", ["System V segment", "/dev/shm/"]),
         ("docker-run", ["container ", "volume "]),
         ("docker-exec", ["`docker exec`"]),
     ],
@@ -160,6 +160,20 @@ def test_a_teardown_command_that_runs_twice_is_seen(stage: Stage) -> None:
 def test_what_a_tool_holds_is_left_by_stock_and_not_by_the_plugin(
     holding: Holding, leftovers: list[str], stage: Stage
 ) -> None:
+    compare_with_stock(holding, leftovers, stage)
+
+
+def test_shared_memory_is_left_by_stock_and_not_by_the_plugin(
+    testbed: Callable[[str], Engine],
+) -> None:
+    def check() -> None:
+        with Stage(testbed) as stage:
+            compare_with_stock("shared-memory", ["System V segment", "/dev/shm/"], stage)
+
+    with_own_shared_memory(check)
+
+
+def compare_with_stock(holding: Holding, leftovers: list[str], stage: Stage) -> None:
     plan = dataclasses.replace(plan_of(Step("tool", ENDLESS, (), (holding,))), ending=KILL)
     found = "; ".join(run_plan(plan, stage, plugin=False, patience=0.1).violations)
     for leftover in leftovers:

@@ -13,15 +13,20 @@ from conformance.engines import Engine
 from conformance.fixtures import unavailable
 
 
+def suits_ci(plan: Plan) -> bool:
+    """Hangs are too slow, and shared memory would show in the reports of the tests beside these."""
+    return not (plan.has(*HANGS) or plan.workflow.holding("shared-memory"))
+
+
 def first(wanted: Callable[[Plan], object]) -> Plan:
-    """For a kind that is too rare to count on among the first seeds. Hangs are too slow for CI."""
+    """For a kind that is too rare to count on among the first seeds."""
     plans = (make_plan(seed) for seed in count(100) if kind_of(seed) != "cluster")
-    return next(plan for plan in plans if wanted(plan) and not plan.has(*HANGS))
+    return next(plan for plan in plans if wanted(plan) and suits_ci(plan))
 
 
 QUICK_FAULTS = [kind for kind in get_args(FaultKind) if kind not in HANGS]
 PLANS = [
-    *(plan for plan in map(make_plan, range(24)) if not plan.has(*HANGS)),
+    *(plan for plan in map(make_plan, range(24)) if suits_ci(plan)),
     *(first(lambda plan, kind=kind: plan.has(kind)) for kind in QUICK_FAULTS),
     first(lambda plan: plan.launch == "command" and plan.runner != "toil"),
     first(lambda plan: plan.launch == "variable" and plan.runner != "toil"),

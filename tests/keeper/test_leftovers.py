@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+from own_shared_memory import with_own_shared_memory
 from support import RUN, ended, needs, reports, shell, terminated, tool, workflow
 
 TEXT = {"glob": "out.txt", "loadContents": True, "outputEval": "$(self[0].contents)"}
@@ -104,8 +105,12 @@ def test_pythons_resource_tracker_outlives_the_tool_and_removes_its_memory(trial
         "signal.signal(signal.SIGTERM, signal.SIG_IGN); "
         "print(m.SharedMemory(create=True, size=1).name, flush=True); signal.pause()"
     )
-    run = trial.start([*RUN, f"--grace={grace}", sys.executable, "-c", source])
-    path = f"/dev/shm/{run.wait_until(lambda: run.stdout, 'its name').strip()}"
-    assert os.path.exists(path)
-    assert "resource_tracker: There appear to be 1 leaked" in terminated(run).stderr
-    assert not os.path.exists(path)
+
+    def check():
+        run = trial.start([*RUN, f"--grace={grace}", sys.executable, "-c", source])
+        path = f"/dev/shm/{run.wait_until(lambda: run.stdout, 'its name').strip()}"
+        assert os.path.exists(path)
+        assert "resource_tracker: There appear to be 1 leaked" in terminated(run).stderr
+        assert not os.path.exists(path)
+
+    with_own_shared_memory(check)
