@@ -24,7 +24,7 @@ from ..resources.step_resource import StepResource
 from ..system import system
 from ..system.interface import Identity, Process, Tree
 from ..system.reactor import Reactor
-from .held import Held
+from .held import Held, untraced
 
 _MOST_RECORDED = 500
 _PROOFS_TAKE_UP_TO = 45.0
@@ -117,6 +117,9 @@ class StepTeardown:
         living = self._processes.living
         first = [self._processes, *self._containers(late=False), *self._held.jobs(living)]
         builds = self._held.builds(living)
+        self._spare(
+            "container", untraced(living), "it may still run, and we cannot tell which it is"
+        )
         # A step that finishes may leave shared memory on purpose, for the next to use.
         was_cut_short = unfinished or self._step.get("shared_memory")
         memory = self._held.shared_memory(living) if was_cut_short else []

@@ -135,6 +135,24 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
     return Client("compose", command, options, services, is_standalone=engine is None)
 
 
+def untraced(argv: list[str]) -> str | None:
+    """What to call a client that runs a container which we have no way to prove its own."""
+    if argv[1:] and os.path.basename(argv[0]).startswith("python"):
+        argv = argv[1:]
+    program, words = os.path.basename(argv[0]) if argv else "", argv[1:]
+    if program in ("docker", "podman"):
+        words = _read_options(words, (*_COMMANDS, "start"))[2]
+        if "start" in words[:2] and words[0] in ("start", "container"):
+            return f"whatever `{program} start` started"
+        if words[:1] != ["compose"]:
+            return None
+    elif program != "docker-compose":
+        return None
+    words = words[1:] if words[:1] == ["compose"] else words
+    is_run = _read_options(words, (*_COMPOSE_COMMANDS, "run"))[2][:1] == ["run"]
+    return "whatever `compose run` started" if is_run else None
+
+
 def parse_monitor(argv: list[str]) -> Client | None:
     """conmon, which watches one Podman container and names it."""
     if not argv or os.path.basename(argv[0]) != "conmon" or "-c" not in argv[:-1]:

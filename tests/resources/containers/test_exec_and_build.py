@@ -124,6 +124,22 @@ def test_the_command_of_a_compose_exec_ends(engine, trial):
     assert (sleepers(engine, container), states(engine, trial)) == (0, {container: "running"})
 
 
+@pytest.mark.parametrize("engine", ["compose-plugin"], indirect=True)
+@pytest.mark.parametrize("name", ["compose run", "docker start"])
+def test_a_container_that_cannot_be_traced_is_named(engine, trial, name):
+    command = ["sh", "-c", "echo ready; exec sleep 1000"]
+    service = {"image": IMAGE, "network_mode": "none", "command": command}
+    trial.write("docker-compose.yml", json.dumps({"services": {"db": service}}))
+    script = "docker compose run -T db; true"
+    if name == "docker start":
+        script = f"docker start -a $(docker create --net=none {IMAGE} {shlex.join(command)}); true"
+    run = shell(trial, script, "--grace=0")
+    run.wait_line("ready")
+    said = terminated(run).stderr
+    assert list(states(engine, trial).values()) == ["running"]
+    assert f"spared whatever `{name}` started; nothing else is left" in said
+
+
 def without_network(engine, trial):
     """The engine has no network to give a build."""
     if engine.name == "docker":
