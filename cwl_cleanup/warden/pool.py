@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import errno
 import functools
-import os
-import signal
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -22,7 +20,6 @@ from ..core.messages import (
     StepNews,
     StepOrder,
     Unrecorded,
-    WardenToKeeper,
     is_uneventful,
     refusal,
     unhandled,
@@ -40,6 +37,7 @@ from ..system.interface import Identity, Inheritance
 from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
 from ..teardown.step import StepTeardown, longest_teardown
+from .member import Member
 from .rescue import Rescue
 from .shared_calls import SharedCalls
 
@@ -49,41 +47,6 @@ if system.can_fork or TYPE_CHECKING:
 _MOST_IDLE = 16
 _FEW_STEPS = 3
 _EXITS_WITHIN = 5.0
-
-
-class _Member:
-    """The warden's view of one keeper: a process behind a `channel`, or on Windows an object."""
-
-    def __init__(self, number: int, attributes: ProcessAttributes, unreaped: set[int]) -> None:
-        self._unreaped = unreaped
-        self.number = number
-        self.attributes = attributes
-        self.pid = os.getpid()
-        self.channel: Channel[KeeperToWarden, WardenToKeeper] | None = None
-        self.local: Keeper | None = None
-        self.start: Start | None = None
-        self.requested_grace: float | None = None
-        self.rescue: Rescue | None = None
-        self.line: int | None = None
-        """The number of its line to the runner. Once it has one, it gets no steps from us."""
-        self.step_came_on_line = False
-        self.withheld: Ended | None = None
-        """The end of its last step, which it was about to tell the runner itself."""
-
-    def send(self, message: WardenToKeeper) -> None:
-        if self.channel:
-            self.channel.send(message)
-
-    def send_signal(self, name: str) -> None:
-        # Until we reap it, its pid cannot pass to another process.
-        if self.channel and self.channel.is_open and self.pid in self._unreaped:
-            os.kill(self.pid, signal.Signals[name])
-
-    def retire(self) -> None:
-        if self.local:
-            self.local.close()
-        if self.channel:
-            self.channel.close()
 
 
 class KeeperPool:
@@ -103,9 +66,9 @@ class KeeperPool:
         self._folder = folder
         self._config = config
         self._forward = forward
-        self._busy: dict[int, _Member] = {}
-        self._idle: list[_Member] = []
-        self._with_line: set[_Member] = set()
+        self._busy: dict[int, Member] = {}
+        self._idle: list[Member] = []
+        self._with_line: set[Member] = set()
         self._pids: set[int] = set()
         self._left_alone: set[Identity] = set()
         self._inheritance = Inheritance(self._knows_of_every_death)
@@ -212,7 +175,7 @@ class KeeperPool:
         teardown.left_alone = self._left_alone
         return await teardown.run(self._reactor.after(1), unfinished=False)
 
-    def _take(self, attributes: ProcessAttributes) -> _Member:
+    def _take(self, attributes: ProcessAttributes) -> Member:
         if attributes.get("user") != self._user:  # The tool would get privileges that were dropped.
             why = "the runner's user or groups have changed since its scope opened"
             raise PermissionError(errno.EPERM, f"{why}; open the scope afterwards")
@@ -222,7 +185,7 @@ class KeeperPool:
                 return member
             member.retire()  # It would pass on a stale umask or limit.
         self._count += 1
-        member = _Member(self._count, attributes, self._reactor.helpers)
+        member = Member(self._count, attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
             member.local = Keeper(self._reactor, self._folder, member.number, on_message)
@@ -241,7 +204,7 @@ class KeeperPool:
             for member in {*self._busy.values(), *self._with_line}:
                 member.send_signal("SIGKILL")  # Its step then falls to us.
 
-    def _on_message(self, member: _Member, message: KeeperToWarden) -> bool:
+    def _on_message(self, member: Member, message: KeeperToWarden) -> bool:
         match message["type"]:
             case "call":
                 self._calls.add(message, member.send, alone=len(self._busy) == 1)
@@ -263,7 +226,7 @@ class KeeperPool:
                 unhandled(message)
         return True
 
-    def _on_taken(self, member: _Member, start: Start) -> None:
+    def _on_taken(self, member: Member, start: Start) -> None:
         member.start, member.requested_grace, member.withheld = start, None, None
         member.step_came_on_line = True
         self._busy[start["id"]] = member
@@ -273,7 +236,7 @@ class KeeperPool:
                 {"type": "stop", "id": start["id"], "reason": reason, "grace": grace, "scan": None}
             )
 
-    def _on_step_over(self, member: _Member, message: Ended | Refused) -> None:
+    def _on_step_over(self, member: Member, message: Ended | Refused) -> None:
         member.start = None
         del self._busy[message["id"]]
         retired = False
@@ -292,7 +255,7 @@ class KeeperPool:
                 self._idle.append(member)
         self._forward(message)
 
-    def _on_death(self, member: _Member) -> None:
+    def _on_death(self, member: Member) -> None:
         # It has closed its socket, so it is of no more use even if it has not exited.
         if member.pid in self._reactor.helpers and (process := system.process(member.pid)):
             system.send_signal(process, "SIGKILL")
@@ -308,11 +271,11 @@ class KeeperPool:
         else:
             self._close_line(member)
 
-    async def _rescue(self, member: _Member, rescue: Rescue) -> None:
+    async def _rescue(self, member: Member, rescue: Rescue) -> None:
         self._on_step_over(member, await rescue.run(member.pid, self._left_alone))
         self._close_line(member)
 
-    def _close_line(self, member: _Member) -> None:
+    def _close_line(self, member: Member) -> None:
         if member.line is not None:
             self._with_line.remove(member)
             if member.withheld:  # It may have died before it told the runner.

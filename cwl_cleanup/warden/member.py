@@ -1,0 +1,48 @@
+"""In the warden: what it knows of one keeper of its pool."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from ..core.messages import Ended, KeeperToWarden, ProcessAttributes, Start, WardenToKeeper
+from ..keeper.keeper import Keeper
+from ..system.channel import Channel
+from .rescue import Rescue
+
+
+class Member:
+    """A process behind a `channel`, or on Windows an object."""
+
+    def __init__(self, number: int, attributes: ProcessAttributes, unreaped: set[int]) -> None:
+        self._unreaped = unreaped
+        self.number = number
+        self.attributes = attributes
+        self.pid = os.getpid()
+        self.channel: Channel[KeeperToWarden, WardenToKeeper] | None = None
+        self.local: Keeper | None = None
+        self.start: Start | None = None
+        self.requested_grace: float | None = None
+        self.rescue: Rescue | None = None
+        self.line: int | None = None
+        """The number of its line to the runner. Once it has one, it gets no steps from us."""
+        self.step_came_on_line = False
+        self.withheld: Ended | None = None
+        """The end of its last step, which it was about to tell the runner itself."""
+
+    def send(self, message: WardenToKeeper) -> None:
+        """It never blocks. A keeper that is gone, or is an object, gets nothing."""
+        if self.channel:
+            self.channel.send(message)
+
+    def send_signal(self, name: str) -> None:
+        """Only until we reap it, since its pid could then pass to another process."""
+        if self.channel and self.channel.is_open and self.pid in self._unreaped:
+            os.kill(self.pid, signal.Signals[name])
+
+    def retire(self) -> None:
+        """Have an idle keeper with no line exit."""
+        if self.local:
+            self.local.close()
+        if self.channel:
+            self.channel.close()
