@@ -218,7 +218,12 @@ class RunInfo(RunHeading, RunOwner, _ReportAdditions):
     report: str | None
 
 
-class RunRecord(RunInfo):
+class _RunRecordAdditions(TypedDict, total=False):
+    helper_mark: int | None
+    """The mark of the commands that the warden and the keepers run, such as an engine's client."""
+
+
+class RunRecord(RunInfo, _RunRecordAdditions):
     """`run.json`. `settled` is when a teardown last ended with something still to do."""
 
     warden: StoredIdentity

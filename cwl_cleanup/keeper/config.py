@@ -14,5 +14,6 @@ class KeeperConfig(NamedTuple):
     """The run's folder in the registry."""
     runner: Process | None
     cancel_signals: list[str]
+    helper_mark: int | None
     open_files: list[int]
     """The registry's lock, and the descriptors that steps are to inherit."""

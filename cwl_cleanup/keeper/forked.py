@@ -68,6 +68,7 @@ def _main(
         for low, high in zip(edges, [*edges[1:], _highest_descriptor() + 1], strict=True):
             os.closerange(low + 1, high)
         reactor = Reactor()
+        reactor.helper_mark = config.helper_mark
         keeper = _ForkedKeeper(reactor, config, number, sock)
         system.become("keeper", reactor, keeper.on_signal)
         system.adopt_attributes(attributes)

@@ -5,6 +5,7 @@ No method blocks, unless it says so.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import signal
@@ -224,6 +225,10 @@ class Platform(ABC):
     def new_mark(self) -> int | None:
         """In the runner: a number that a step's descendants will all carry, where there is one."""
         return None
+
+    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
+        """What this process starts meanwhile carries the mark."""
+        return contextlib.nullcontext()
 
     def has_mark(self, process: Process, mark: int) -> bool:
         """Whether it carries the mark, and is this user's."""

@@ -99,10 +99,6 @@ class Posix(Platform):
             os.close(writer)
             os.waitpid(pid, 0)
 
-    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
-        """What this process starts meanwhile carries the mark."""
-        return contextlib.nullcontext()
-
     def hidden_members(self, first: int, group: int | None, mark: int | None) -> list[Process]:
         """The step's processes that `processes` omits. `first` is its command's pid."""
         return []

@@ -27,6 +27,8 @@ class Reactor(Loop):
         super().__init__(self._wait_for_events)
         self.helpers: set[int] = set()
         """Children that are ours, not the step's."""
+        self.helper_mark: int | None = None
+        """What `call` marks its commands with, so that `reap` can find them if we are killed."""
         self.exits = 0
         """How many of the other children have been reaped."""
         self.usage = Usage()
@@ -134,9 +136,10 @@ class Reactor(Loop):
                 given.write(feed)
                 given.seek(0)
                 stdout = out if keep_output else subprocess.DEVNULL
-                child = self.start_child(
-                    argv, env=env, cwd=cwd, stdin=given, stdout=stdout, stderr=errors
-                )
+                with system.wearing(self.helper_mark):
+                    child = self.start_child(
+                        argv, env=env, cwd=cwd, stdin=given, stdout=stdout, stderr=errors
+                    )
                 self.helpers.add(child.pid)
                 if not await self.until(lambda: child.returncode is not None, deadline):
                     if process := system.process(child.pid):

@@ -22,6 +22,7 @@ from ..core.records import (
     StoredIdentity,
 )
 from ..core.registry import Registry, RunFolder
+from ..core.settings import Settings
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
@@ -31,7 +32,7 @@ from ..system.locks import BackgroundLock
 from ..system.reactor import Reactor
 from ..system.registry_access import run_state
 from .run import RunTeardown
-from .step import Save, StepTeardown
+from .step import Save, StepTeardown, sweep
 
 _TRY_AGAIN_UNASKED_AFTER = 600.0
 _TEARDOWN_FINISHES_WITHIN = 60.0
@@ -135,11 +136,22 @@ async def _recover_locked(
 
         if step and (before is None or verdict.unproved(before["resources"]) or run["settled"]):
             found = traces(step, samples, run["warden"])
-            save(await _end_step(reactor, step, found, before, save, grace))
+            findings = await _end_step(reactor, step, found, before, save, grace)
+            if before and not run["settled"]:  # No report has named these, and none is run again.
+                failed = verdict.unproved(before["resources"])
+                findings["resources"] += (each for each in failed if each["kind"] == "teardown")
+            save(findings)
         if entry["findings"]:
             teardown.findings.add(entry["findings"])
 
-    steps = reactor.together(recover_step(*pair) for pair in folder.keepers().items())
+    async def end_helpers(mark: int) -> None:
+        spare = {name for e in keepers.values() if e["step"] for name in e["step"]["spare"]}
+        tree = system.orphaned_tree(reactor, Traces((), None, mark, since=run["warden"][1]))
+        teardown.findings.add(await sweep(reactor, tree, run["name"], [*Settings().spare, *spare]))
+
+    keepers, mark = folder.keepers(), run.get("helper_mark")
+    endings = [recover_step(*pair) for pair in keepers.items()]
+    steps = reactor.together([*endings, *([end_helpers(mark)] if mark else [])])
     seconds = run["grace"] + teardown.extra_time_for_jobs() if grace is None else grace
     return await teardown.finish(steps, reactor.after(seconds), registry.on_error)
 

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 
 from ..core import verdict
 from ..core.loop import Deadline
 from ..core.records import FindingsRecord, StepRecord
 from ..core.report import Findings
+from ..core.settings import Settings
 from ..core.states import Resource, end
-from ..core.steps import allowance
+from ..core.steps import StepSpec, allowance
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
@@ -41,6 +42,20 @@ def must_be_stored(findings: FindingsRecord) -> bool:
 def longest_teardown(step: StepRecord, grace: float | None) -> float:
     """By when a keeper that is not stuck will have reported, whatever engines and helpers do."""
     return allowance(step, grace) + _PROOFS_TAKE_UP_TO
+
+
+async def sweep(
+    reactor: Reactor,
+    tree: Tree,
+    name: str,
+    spare: Sequence[str],
+    left_alone: Set[Identity] = frozenset(),
+) -> FindingsRecord:
+    """End processes of the named run that belong to no step."""
+    step = StepSpec.helper(Settings())._replace(name=name, spare=spare).to_record(0, "leftovers")
+    teardown = StepTeardown(reactor, tree, step, None, lambda findings: None)
+    teardown.left_alone.update(left_alone)
+    return await teardown.run(reactor.after(1), unfinished=False)
 
 
 class StepTeardown:

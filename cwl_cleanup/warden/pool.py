@@ -27,8 +27,7 @@ from ..core.messages import (
 from ..core.records import FindingsRecord
 from ..core.registry import RunFolder
 from ..core.report import Findings
-from ..core.settings import Settings
-from ..core.steps import StepSpec, grace_of
+from ..core.steps import grace_of
 from ..keeper.config import KeeperConfig
 from ..keeper.keeper import Keeper
 from ..system import system
@@ -36,7 +35,7 @@ from ..system.channel import Channel, close_all
 from ..system.interface import Identity, Inheritance
 from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
-from ..teardown.step import StepTeardown, longest_teardown
+from ..teardown.step import longest_teardown, sweep
 from .member import Member
 from .rescue import Rescue
 from .shared_calls import SharedCalls
@@ -169,11 +168,8 @@ class KeeperPool:
         """End what is still below the warden, which is whatever slipped past a dead keeper."""
         if not system.has_children():
             return Findings().to_record()
-        spec = StepSpec.helper(Settings())._replace(name=name, spare=spare)
-        tree, step = system.new_tree(self._reactor), spec.to_record(0, "leftovers")
-        teardown = StepTeardown(self._reactor, tree, step, None, lambda findings: None)
-        teardown.left_alone = self._left_alone
-        return await teardown.run(self._reactor.after(1), unfinished=False)
+        tree = system.new_tree(self._reactor)
+        return await sweep(self._reactor, tree, name, spare, self._left_alone)
 
     def _take(self, attributes: ProcessAttributes) -> Member:
         if attributes.get("user") != self._user:  # The tool would get privileges that were dropped.

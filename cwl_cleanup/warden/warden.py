@@ -82,6 +82,7 @@ class Warden:
     ) -> None:
         myself = system.process(os.getpid())
         assert myself
+        reactor.helper_mark = system.new_mark()
         self._reactor = reactor
         self._runner = runner
         self._hello = hello
@@ -90,6 +91,7 @@ class Warden:
             "warden": myself.identity,
             "cause": None,
             "settled": None,
+            "helper_mark": reactor.helper_mark,
         }
         self._owner = system.find(self._run["owner"])
         self._cause: Cause | None = None
@@ -101,7 +103,9 @@ class Warden:
         registry = self._enter_registry()
         self._teardown = RunTeardown(reactor, registry, self._run, self._folder)
         open_files = hello["inherit"] + ([] if self._lock is None else [self._lock])
-        config = KeeperConfig(self._folder.path, self._owner, hello["signals"], open_files)
+        config = KeeperConfig(
+            self._folder.path, self._owner, hello["signals"], reactor.helper_mark, open_files
+        )
         self._pool = KeeperPool(
             reactor, self._folder, config, self._on_keeper_message, self._teardown.findings
         )

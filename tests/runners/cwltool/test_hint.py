@@ -51,6 +51,28 @@ def test_a_teardown_command_whose_keeper_is_killed_is_unconfirmed_and_not_repeat
     assert (trial.directory / "torn down").read_text() == "\n"
 
 
+def test_reap_ends_and_names_a_teardown_command_that_outlived_all_of_ours(trial):
+    teardown = f"(setsid sleep 1000 &); touch {trial.mark}.ready.1; exec sleep 1000"
+    run = trial.start([*RUN, "cwltool", with_teardown(trial, "true", teardown)])
+    run.wait_ready()
+    kill_all_of_ours(run)
+    bystander = trial.start(["sleep", "1000"])
+    assert "UNCONFIRMED: teardown sh" in command(trial, "reap", status=3).stdout
+    assert not run.wait_empty()
+    assert not bystander.exited()
+
+
+def test_reap_names_a_teardown_command_that_failed_before_all_of_ours_were_killed(trial):
+    failing = str(with_teardown(trial, "true", "false"))
+    waiting = str(tool(trial, f"touch {trial.mark}.ready.1; exec sleep 1000", "waiting.cwl"))
+    steps = {n: {"run": run, "in": [], "out": []} for n, run in (("a", failing), ("b", waiting))}
+    run = trial.start([*RUN, "cwltool", "--parallel", "--parallel-max=2", workflow(trial, steps)])
+    run.wait_until(lambda: run.marks() and "UNCONFIRMED" in run.stderr, "the failure")
+    kill_all_of_ours(run)
+    assert "UNCONFIRMED: teardown sh" in command(trial, "reap", status=3).stdout
+    assert not run.wait_empty()
+
+
 @pytest.mark.parametrize(
     ("teardown", "detail"),
     [
