@@ -109,8 +109,15 @@ class Disturbance:
         """KILL the runner, its workers and all of ours, so that none of them sees another die."""
         run.signal(SIGSTOP)
         stopped: dict[int, Process] = {}
+        due = time.monotonic() + 2
         while True:
             processes = run.processes()
+            # A warden cannot be recognised between its fork and the end of its `exec`.
+            is_forking = any(p.pid == run.pid and p.state not in "TZ" for p in processes)
+            is_nameless = any(not (p.command or p.zombie) for p in processes)
+            if (is_forking or is_nameless) and time.monotonic() < due:
+                run.exited(within=0.01)
+                continue
             found = [*ours.workers(processes), *ours.helpers(processes)]
             if not (new := [process for process in found if process.pid not in stopped]):
                 break

@@ -137,6 +137,8 @@ class _Experiment:
         has_doubts = False
         if is_orphaned:
             self._wait_for_survivors(run)
+            if report := self._report():  # One of them may have finished the run in `reap`'s place.
+                self._doubts += report["unconfirmed"]
         else:
             has_doubts = self._check_own_teardown(run, outcome)
         done.lift()

@@ -83,6 +83,9 @@ class SignalHandling:
         self.cancellation.subscribe(self._on_cancel)
         self.cancellation.start()
         threading.Thread(target=self._force_exit, name="cwl-cleanup exit", daemon=True).start()
+        threading.Thread(
+            target=system.take_stuck_signals, name="cwl-cleanup signals", daemon=True
+        ).start()
 
     def reclaim(self, number: int) -> None:
         """For when a runner has put its own handler in place of ours. Main thread only."""

@@ -226,6 +226,14 @@ class Platform(ABC):
         """In the runner: a number that a step's descendants will all carry, where there is one."""
         return None
 
+    def take_stuck_signals(self) -> None:
+        """Let the signals that cancel be handled on this thread too. It may block for ever.
+
+        The kernel gives a signal to the main thread, even if that is in a call to a hung file
+        system which only a fatal signal can end. The handler would not run until the call returned.
+        """
+        return
+
     def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
         """What this process starts meanwhile carries the mark."""
         return contextlib.nullcontext()

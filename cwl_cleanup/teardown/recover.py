@@ -153,7 +153,9 @@ async def _recover_locked(
     endings = [recover_step(*pair) for pair in keepers.items()]
     steps = reactor.together([*endings, *([end_helpers(mark)] if mark else [])])
     seconds = run["grace"] + teardown.extra_time_for_jobs() if grace is None else grace
-    return await teardown.finish(steps, reactor.after(seconds), registry.on_error)
+    report = await teardown.finish(steps, reactor.after(seconds), registry.on_error)
+    teardown.clear()
+    return report
 
 
 async def _end_step(

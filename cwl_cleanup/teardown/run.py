@@ -40,6 +40,7 @@ class RunTeardown:
         self.reported: set[str] = set()
         """The keepers' entries that need not be read, because their findings came by socket."""
         self.resources = RunResources(folder, Host(reactor, self.findings, self._draft))
+        self._unknown: list[str] = []
         self._reactor = reactor
         self._registry = registry
         self._run = run
@@ -63,7 +64,7 @@ class RunTeardown:
     async def finish(
         self, steps: Coroutine[Any, Any, object], grace: Deadline, warn: Callable[[str], None]
     ) -> ReportRecord:
-        """End everything, and clear the run from the registry unless something is still to do.
+        """End everything, and write the report. Call `clear` once that has been passed on.
 
         The run's record must have its cause. `steps` ends the steps, and adds their findings.
         """
@@ -74,24 +75,26 @@ class RunTeardown:
             self.add_doubt(f"its teardown failed: {error!r}")
         for name in set(self._folder.names("keeper-")) - self.reported:
             self._folder.read(name, KeeperEntry)
-        if unknown := self._folder.not_understood():
-            self.add_doubt(f"{listed(unknown)} in {self._folder.path} could not be read")
+        self._unknown = self._folder.not_understood()
+        if self._unknown:
+            self.add_doubt(f"{listed(self._unknown)} in {self._folder.path} could not be read")
         await self.resources.end_rest()
         await kept.measure(self._reactor, self.findings)
         await self.resources.end_last()
-        data = await self._write_report(warn)
+        return await self._write_report(warn)
 
+    def clear(self) -> None:
+        """Clear the run from the registry, unless something is still to do."""
         # While directories wait for a later `reap`, so must the lists of those to keep.
         may_retry = _may_retry(self.findings.resources)
-        for name in set(self._folder.names("keeper-")).difference(unknown):
+        for name in set(self._folder.names("keeper-")).difference(self._unknown):
             entry = self._folder.read(name, KeeperEntry) if may_retry else None
             if not (entry and entry["step"]):
                 self._folder.remove(name)
-        if unknown or self._folder.names("keeper-") or self._folder.names("resource-"):
+        if self._unknown or self._folder.names("keeper-") or self._folder.names("resource-"):
             self._folder.write("run", {**self._run, "settled": time.time()})
         else:
             self._folder.destroy()
-        return data
 
     def _draft(self) -> ReportRecord:
         run, cause = self._run, self._run["cause"]

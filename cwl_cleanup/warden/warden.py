@@ -135,9 +135,14 @@ class Warden:
         extra = 0 if close else teardown.extra_time_for_jobs()
         report = await teardown.finish(self._end_processes(), lambda: grace() + extra, self._warn)
         await self._follow_up.finish(is_needed=bool(report["unconfirmed"]))
+        # The report goes first. If we were killed after clearing the registry and before sending
+        # it, nobody could tell the runner that all is gone.
+        self._runner.send({"type": "closed", "report": report})
+        sent_by = self._reactor.after(_RUNNER_ANSWERS_WITHIN)
+        await self._reactor.until(lambda: self._runner.is_flushed, sent_by)
+        teardown.clear()
         if self._lock is not None:
             self._folder.close_lock(self._lock)
-        self._runner.send({"type": "closed", "report": report})
         # On Windows, our exit would reset the connection, and lose what the runner has not read.
         await self._reactor.until(lambda: not self._runner.is_open, self._reactor.after(10))
 

@@ -90,6 +90,27 @@ def test_a_second_signal_shortens_the_grace_and_aborts_nothing(trial):
     assert "cleared 2 processes" in ended(run, -signal.SIGTERM).stderr
 
 
+def test_a_signal_is_heard_while_the_main_thread_waits_as_on_a_hung_file_system(trial):
+    # Only a fatal signal ends the wait for a child of `vfork`, as it does a wait for NFS.
+    source = """
+        import ctypes, signal, cwl_cleanup
+        cwl_cleanup.enable()
+        libc, stack, vfork = ctypes.CDLL(None), ctypes.create_string_buffer(1 << 16), 0x4000
+        top = ctypes.c_void_p((ctypes.addressof(stack) + len(stack)) & ~63)
+        libc.clone(libc.sleep, top, vfork | signal.SIGCHLD, 1000)
+    """
+    run = python(trial, source)
+
+    def is_stuck():
+        processes = run.processes()
+        has_clone = sum(process.parent == run.pid for process in processes) == 2
+        return has_clone and any(p.pid == run.pid and p.state == "D" for p in processes)
+
+    run.wait_until(is_stuck, "the wait")
+    run.signal(signal.SIGTERM)
+    assert run.wait().status == -signal.SIGTERM
+
+
 def test_one_signal_sent_twice_keeps_the_grace(trial):
     script = f"trap 'sleep 1; touch saved; exit' TERM; sleep 1000 & {READY}; wait"
     run = trial.start(["timeout", "1000", *RUN, "sh", "-c", script])

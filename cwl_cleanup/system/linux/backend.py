@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import select
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +25,8 @@ from . import hidden, marks, procfs
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 15, 36, 37
 _CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
 _STACK = 1 << 16
+_MASK_WORDS = 32
+_MAIN_THREAD_TAKES_WITHIN = 1.0
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -109,6 +112,22 @@ class Linux(Posix):
         if self.adopts_orphans and not _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)):
             raise OSError(ctypes.get_errno(), "this kernel refuses PR_SET_CHILD_SUBREAPER")
         _prctl(_PR_SET_NAME, f"cwl-{role}".encode())
+
+    def take_stuck_signals(self) -> None:
+        wanted = set(self.cancel_signals) - signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        mask = (ctypes.c_ulong * _MASK_WORDS)(sum(1 << (number - 1) for number in wanted))
+        # It is never read. It only wakes us while one of these is waiting for some thread.
+        if (pending := _libc.signalfd(-1, mask, os.O_CLOEXEC)) >= 0:
+            poller = select.poll()
+            poller.register(pending, select.POLLIN)
+            while poller.poll() == [(pending, select.POLLIN)]:
+                # If we took it from a main thread that is well, that thread's call would go on
+                # uninterrupted, and Python's handler would wait for it.
+                time.sleep(_MAIN_THREAD_TAKES_WITHIN)
+                if poller.poll(0):
+                    # A change of mask makes the kernel look again for signals that we could take.
+                    signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
 
     def has_children(self) -> bool:
         return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)
