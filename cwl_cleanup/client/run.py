@@ -246,6 +246,19 @@ class Run:
         registration.update(record)
         return registration
 
+    def wait_recorded(self) -> None:
+        """Block until all that was registered is in the registry. Raises `Cancelled`.
+
+        Call it before making something that no keeper starts. The warden could be killed with the
+        record still unread, and then not even `reap` would know of the thing.
+        """
+        self._connection.end([], 0)
+        self.check()
+
+    def wake_warden(self) -> None:
+        """Continue the warden, in case someone has stopped it."""
+        self._connection.signal_warden("SIGCONT")
+
     def end(self, registrations: Iterable[Registration], grace: float) -> set[Registration]:
         """End these now, and block until that is done. Returns those that are not proved gone."""
         by_key = {registration.key: registration for registration in registrations}
@@ -307,7 +320,7 @@ class Run:
                 "acknowledgements": self._acknowledgements,
             }
         )
-        self._connection.signal_warden("SIGCONT")
+        self.wake_warden()
         self._connection.wait_closed(self._patience())
         self._unsubscribe()
         data = self._connection.report or self._report_without_warden()
@@ -351,7 +364,7 @@ class Run:
         assert cause
         steps = [s.record for s in list(self._connection.steps.values()) if not s.is_internal]
         self._connection.post({"type": "cancel", "cause": cause.to_record(), "grace": grace})
-        self._connection.signal_warden("SIGCONT")
+        self.wake_warden()
         if not self._has_announced_cancel:
             self._has_announced_cancel = True
             self.log.cancelling(cause, steps, grace)

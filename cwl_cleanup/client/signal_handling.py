@@ -84,7 +84,10 @@ class SignalHandling:
         self.cancellation.start()
         threading.Thread(target=self._force_exit, name="cwl-cleanup exit", daemon=True).start()
         threading.Thread(
-            target=system.take_stuck_signals, name="cwl-cleanup signals", daemon=True
+            target=system.take_stuck_signals,
+            args=[_wake_wardens],
+            name="cwl-cleanup signals",
+            daemon=True,
         ).start()
 
     def reclaim(self, number: int) -> None:
@@ -210,6 +213,12 @@ class SignalHandling:
             self._wakeup_writer.close()
             for number, handler in self._replaced.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _wake_wardens() -> None:
+    """With the main thread stuck, only the C handler has run, and only a warden can act on that."""
+    for run in open_runs():
+        run.wake_warden()
 
 
 def _flush() -> None:

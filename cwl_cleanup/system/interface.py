@@ -226,7 +226,7 @@ class Platform(ABC):
         """In the runner: a number that a step's descendants will all carry, where there is one."""
         return None
 
-    def take_stuck_signals(self) -> None:
+    def take_stuck_signals(self, on_taken: Callable[[], None]) -> None:
         """Let the signals that cancel be handled on this thread too. It may block for ever.
 
         The kernel gives a signal to the main thread, even if that is in a call to a hung file

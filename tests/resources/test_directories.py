@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from support import RUN, as_json, ended, kill_all_of_ours, reports, tool
+from support import RUN, as_json, ended, kill_all_of_ours, python, reports, tool
 
 from conformance.harness import Trial
 from cwl_cleanup.system.file_trees import Trees
@@ -44,6 +44,43 @@ def test_secrets_are_removed_and_never_stored(trial, ending):
     assert not run.wait_empty()
     assert files_under(trial.tmp) == ["checkpoint"]
     assert "hunter2" not in stored + str(reports(trial))
+
+
+def test_a_secret_is_not_written_before_it_is_in_the_registry(trial):
+    document = tool(
+        trial,
+        "true",
+        inputs={"word": "string"},
+        requirements={
+            "InitialWorkDirRequirement": {
+                "listing": [{"entryname": "key", "entry": "$(inputs.word)"}]
+            }
+        },
+    )
+    source = f"""
+        import cwl_cleanup, os, signal
+        from cwltool.factory import Factory
+        from cwltool.job import JobBase
+        from cwltool.secrets import SecretStore
+        with cwl_cleanup.Scope() as scope:
+            script = "cut -d' ' -f4 /proc/$PPID/stat"
+            warden = int(scope.spawn(["sh", "-c", script], stdout=-1).communicate()[0])
+            setup = JobBase._setup
+            def stop_then_set_up(*args):
+                os.kill(warden, signal.SIGSTOP)
+                print(warden, flush=True)
+                setup(*args)
+            JobBase._setup = stop_then_set_up
+            factory = Factory()
+            store = factory.runtime_context.secret_store = SecretStore()
+            factory.make({str(document)!r})(word=store.add("hunter2"))
+    """
+    run = python(trial, source)
+    pid = int(run.wait_until(lambda: run.stdout, "the stop"))
+    assert not run.exited(within=1)
+    assert files_under(trial.tmp) == []
+    run.signal_descendant(next(p for p in run.processes() if p.pid == pid), signal.SIGCONT)
+    ended(run)
 
 
 @pytest.mark.parametrize("glob", ["result", "key", "link"])

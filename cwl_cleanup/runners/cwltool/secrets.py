@@ -30,6 +30,7 @@ def register(original: Callable[..., None], job: Any, runtime: RuntimeContext) -
         if paths:
             record = SecretFileRecord(kind="secret-file", paths=paths, within=job.outdir)
             job._cwl_cleanup_secrets = record, execution.run.register(record)
+            execution.run.wait_recorded()
 
 
 def remove(job: Any, outputs: Any) -> None:

@@ -113,7 +113,7 @@ class Linux(Posix):
             raise OSError(ctypes.get_errno(), "this kernel refuses PR_SET_CHILD_SUBREAPER")
         _prctl(_PR_SET_NAME, f"cwl-{role}".encode())
 
-    def take_stuck_signals(self) -> None:
+    def take_stuck_signals(self, on_taken: Callable[[], None]) -> None:
         wanted = set(self.cancel_signals) - signal.pthread_sigmask(signal.SIG_BLOCK, ())
         mask = (ctypes.c_ulong * _MASK_WORDS)(sum(1 << (number - 1) for number in wanted))
         # It is never read. It only wakes us while one of these is waiting for some thread.
@@ -128,6 +128,7 @@ class Linux(Posix):
                     # A change of mask makes the kernel look again for signals that we could take.
                     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
                     signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
+                    on_taken()
 
     def has_children(self) -> bool:
         return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)

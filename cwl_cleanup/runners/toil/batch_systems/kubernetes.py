@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....client.run import Run
+from ....core.errors import Cancelled
 from ....resources import batch_records
 from ... import patching
 from ..job import Job
@@ -66,6 +67,10 @@ class KubernetesAdapter(QueueAdapter):
                 record = batch_records.new_record("kubernetes", name)
                 record.update({"label": name, "submitted": time.time(), "address": self._address})
                 self._register_job(job, record)
+                try:
+                    self._run.wait_recorded()
+                except Cancelled:
+                    return False
             self._in_flight = job
             try:
                 was_launched = original(name, description, spec)
