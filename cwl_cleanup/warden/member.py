@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 
 from ..core.messages import Ended, KeeperToWarden, ProcessAttributes, Start, WardenToKeeper
 from ..keeper.keeper import Keeper
+from ..system import system
 from ..system.channel import Channel
 from .rescue import Rescue
 
@@ -37,8 +37,9 @@ class Member:
 
     def send_signal(self, name: str) -> None:
         """Only until we reap it, since its pid could then pass to another process."""
-        if self.channel and self.channel.is_open and self.pid in self._unreaped:
-            os.kill(self.pid, signal.Signals[name])
+        is_ours = self.channel and self.channel.is_open and self.pid in self._unreaped
+        if is_ours and (process := system.process(self.pid)):
+            system.send_signal(process, name)
 
     def retire(self) -> None:
         """Have an idle keeper with no line exit."""
