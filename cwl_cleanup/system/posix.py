@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array  # noqa: F401  # Newer Pythons import it at the first `recv_fds`; see `ctypes` below.
 import contextlib
 import ctypes  # Imported now, because a stuck thread may hold the import lock when `die_by` runs.
 import fcntl
