@@ -122,6 +122,16 @@ def test_links_are_never_followed(tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
+def test_an_empty_directory_stays_if_it_is_spared_or_only_linked_to(tmp_path):
+    for name in ("ours", "spared", "anothers"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "anothers")
+    trees = Trees(spare=[str(tmp_path / "spared")])
+    for name in ("ours", "spared", "link"):
+        trees.remove(str(tmp_path / name))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["anothers", "spared"]
+
+
 def test_a_bind_mount_is_never_crossed(tmp_path):
     for name in ("precious", "tag1/mount"):
         (tmp_path / name).mkdir(parents=True)

@@ -88,11 +88,16 @@ def _is_detached(options: dict[str, str]) -> bool:
     return any(options.get(name, "false") != "false" for name in ("-d", "--detach"))
 
 
-def parse(argv: list[str]) -> Client | None:
-    """None unless this is a build, or an attached `run`, `exec` or `compose up`."""
+def _program(argv: list[str]) -> tuple[str, list[str]]:
+    """The program's name and its command line, without a Python that runs it."""
     if argv[1:] and os.path.basename(argv[0]).startswith("python"):
         argv = argv[1:]
-    program = os.path.basename(argv[0]) if argv else ""
+    return os.path.basename(argv[0]) if argv else "", argv
+
+
+def parse(argv: list[str]) -> Client | None:
+    """None unless this is a build, or an attached `run`, `exec` or `compose up`."""
+    program, argv = _program(argv)
     if program == "docker-compose":
         return _compose(None, argv[2:] if argv[1:2] == ["compose"] else argv[1:])
     if program not in ("docker", "podman"):
@@ -137,9 +142,8 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
 
 def untraced(argv: list[str]) -> str | None:
     """What to call a client that runs a container which we have no way to prove its own."""
-    if argv[1:] and os.path.basename(argv[0]).startswith("python"):
-        argv = argv[1:]
-    program, words = os.path.basename(argv[0]) if argv else "", argv[1:]
+    program, argv = _program(argv)
+    words = argv[1:]
     if program in ("docker", "podman"):
         words = _read_options(words, (*_COMMANDS, "start"))[2]
         if "start" in words[:2] and words[0] in ("start", "container"):

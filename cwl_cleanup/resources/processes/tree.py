@@ -130,7 +130,10 @@ class Processes(Resource):
         thorough = False
         while True:
             exits, looked_at = self._reactor.exits, self._reactor.clock()
-            self.scan(thorough) if thorough else self._scan_unless_fresh()
+            if thorough:
+                self.scan(thorough)
+            else:
+                self._scan_unless_fresh()
             if not self.living:
                 if self._nothing_is_hidden(thorough, exits):
                     return True
