@@ -10,7 +10,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from ..core.loop import Deadline
+from ..core.loop import Deadline, Loop
 from ..core.records import SharedMemoryRecord, StepRecord
 from ..system import system
 from ..system.interface import Process
@@ -22,6 +22,8 @@ KIND = "shared-memory-segment"
 
 # The kernel stamps both with the time of its last tick.
 _TICK = 0.02
+_OTHERS_LOOK_FOR = 0.5
+_TRY_AGAIN_EVERY = 0.02
 # Whichever Podman command comes first makes the locks that all of this user's containers use.
 _SHARED_BY_ALL = ("libpod_lock", "libpod_rootless_lock")
 _IN_USE = "the step made it, but another process is using it"
@@ -82,11 +84,13 @@ class SharedMemory(StepResource):
 
     last_resort = "removal"
 
-    def __init__(self, step: StepRecord, processes: list[Process]) -> None:
+    def __init__(self, loop: Loop, step: StepRecord, processes: list[Process]) -> None:
         """It adds what it proves to `step`, which the caller must then save."""
         super().__init__(KIND, "shared memory")
         self.count = 0
+        self._loop = loop
         self._step = step
+        self._removed: list[SharedMemoryRecord] | None = None
         self._pids = {process.pid for process in processes}
         known = step.get("shared_memory", [])
         if new := [record for record in made_by(processes, step) if record not in known]:
@@ -118,23 +122,39 @@ class SharedMemory(StepResource):
                         self.spared[describe(record)] = _IN_USE if is_ours else _UNPROVED
             except FileNotFoundError:
                 pass
+            except BlockingIOError:  # Another keeper is looking at it.
+                if is_ours:
+                    self.spared[describe(record)] = _IN_USE
             except OSError as error:
                 self.spared[describe(record)] = f"we cannot tell who uses it: {error.strerror}"
 
-    async def terminate(self, deadline: Deadline) -> None:
-        self.note("remove")
-        names = []
+    def _remove_unused(self, removed: list[SharedMemoryRecord]) -> bool:
+        """Adds to `removed`. Returns whether that is the last of what the step made."""
         for thing in self._removable():
-            names.append(describe(_record(thing)))
-            self.name, self.count = ", ".join(names), len(names)
+            if _record(thing) not in removed:
+                removed.append(_record(thing))
+            self.name, self.count = ", ".join(map(describe, removed)), len(removed)
             if isinstance(thing, Segment):
                 kernel.remove_segment(thing)
             else:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(os.path.join(kernel.DIRECTORY, thing.name))
+        return not any(
+            describe(made) in self.spared for made in self._step.get("shared_memory", ())
+        )
+
+    async def terminate(self, deadline: Deadline) -> None:
+        self.note("remove")
+        removed = self._removed = []
+        # The keeper of any other step that is ending opens each young file, to see who uses it.
+        # For that moment the file is in use, and no event tells us when it is closed.
+        patience = self._loop.after(_OTHERS_LOOK_FOR, deadline)
+        await self._loop.until(lambda: self._remove_unused(removed), patience, _TRY_AGAIN_EVERY)
 
     async def wait_gone(self, deadline: Deadline) -> bool:
-        return not list(self._removable())
+        if not self._removed:
+            return self._removed is not None
+        return not any(_record(thing) in self._removed for thing in _since_the_start(self._step))
 
 
 def _sole_use(thing: Segment | File) -> contextlib.AbstractContextManager[bool]:

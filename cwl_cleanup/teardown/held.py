@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 
-from ..core.records import StepRecord
+from ..core.records import EngineRecord, StepRecord
 from ..core.states import Resource
 from ..resources import shared_memory, submitted_jobs
 from ..resources.containers import adopted, builds, clients, execs
 from ..resources.containers.attachment import Attachment
 from ..resources.containers.container import OwnContainer
-from ..resources.containers.engine import ContainerEngine, Share
+from ..resources.containers.engine import ContainerEngine, Share, environment_for
 from ..system import system
 from ..system.interface import Process, Tree
 from ..system.process_table import ProcessTable
@@ -60,7 +60,7 @@ class Held:
             engine = ContainerEngine(self._reactor, own, self._env, self._share)
             found.append(OwnContainer(engine, self._signal, ours, own, client_finished, saw_exit))
         if self._claim("recorded"):
-            found += self._recorded()
+            found += self._recorded(list(tops))
         for top, argv in tops.items():
             client = clients.parse(argv) or clients.parse_monitor(argv)
             # A container's monitor is a detached container's only if it outlives the clients.
@@ -75,13 +75,16 @@ class Held:
                 found.append(adopted.adopt(attachment, self._step, self._tree.members, self._save))
         return found
 
-    def _recorded(self) -> Iterator[Resource]:
+    def _recorded(self, living: list[Process]) -> Iterator[Resource]:
         for record in self._step["adopted"]:
-            engine = ContainerEngine(self._reactor, record, self._env)
-            yield adopted.Adopted(engine, self._signal, record, self._save)
+            yield adopted.Adopted(self._engine(record, living), self._signal, record, self._save)
         for command in self._step.get("execs", ()):
-            engine = ContainerEngine(self._reactor, command, self._env)
-            yield execs.Exec(engine, self._signal, command, self._save)
+            yield execs.Exec(self._engine(command, living), self._signal, command, self._save)
+
+    def _engine(self, record: EngineRecord, living: list[Process]) -> ContainerEngine:
+        """For what a dead keeper recorded. A tool may have set the engine's variables itself."""
+        candidates = [self._env, *map(_environment, living), None]
+        return ContainerEngine(self._reactor, record, environment_for(record, candidates))
 
     def jobs(self, processes: list[Process]) -> list[Resource]:
         """The jobs of the `sbatch` commands among these processes, and those on record."""
@@ -101,11 +104,11 @@ class Held:
 
     def builds(self, processes: list[Process]) -> list[Resource]:
         """The builds among these processes, and those on record. End them after the processes."""
+        building = {p: c for p, c in _clients(processes) if c.kind == "build"}
         found: list[Resource] = [
-            builds.Build(ContainerEngine(self._reactor, record, self._env), record)
+            builds.Build(self._engine(record, list(building)), record)
             for record in self._step.get("builds", ())
         ]
-        building = {p: c for p, c in _clients(processes) if c.kind == "build"}
         for top in _tops(list(building)):
             family = ProcessTable(processes).families([top])
             attachment = Attachment(self._reactor, building[top], family)
@@ -117,7 +120,7 @@ class Held:
         if not _may_have_shared_memory(self._step):
             return []
         before = self._step.get("shared_memory")
-        memory = shared_memory.SharedMemory(self._step, processes)
+        memory = shared_memory.SharedMemory(self._reactor, self._step, processes)
         if self._step.get("shared_memory") != before:
             self._save()
         return [memory]

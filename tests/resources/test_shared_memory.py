@@ -84,6 +84,14 @@ def test_what_another_process_has_attached_is_named_and_left(trial, node):
     assert spared(trial) == ["the step made it, but another process is using it"] * 2
 
 
+def test_a_file_that_another_keeper_has_open_for_a_moment_still_goes(trial, node):
+    run = node.start(*RUN, *node.tool, "stay", "posix:ours", "posix:unopened")
+    looks = "exec 3</dev/shm/ours; echo ready; while [ -e /dev/shm/unopened ]; do sleep 0.01; done"
+    node.start("sh", "-c", looks)
+    assert "nothing is left running" in terminated(run).stderr
+    assert not node.left()
+
+
 def test_what_a_stranger_made_while_the_step_ran_is_named_and_left(trial, node):
     waits = f"print('ready', flush=True); open('go').read()\n{TOOL}"
     os.mkfifo(trial.directory / "go")

@@ -39,6 +39,14 @@ def new_record(argv: Sequence[str], env: Mapping[str, str] | None) -> EngineReco
     return {"engine": words, "site": endpoint_fingerprint.compute(VARIABLES, env)}
 
 
+def environment_for(
+    record: EngineRecord, candidates: Sequence[Mapping[str, str] | None]
+) -> Mapping[str, str] | None:
+    """The first of these environments that leads to the recorded engine, or else the first."""
+    sites = ((endpoint_fingerprint.compute(VARIABLES, env), env) for env in candidates)
+    return next((env for site, env in sites if site == record["site"]), candidates[0])
+
+
 class ContainerEngine:
     """One engine, reached through the command and the environment that its client had."""
 
@@ -92,10 +100,15 @@ class ContainerEngine:
     ) -> list[str]:
         """The lines of an answer. A restarting engine is asked again until the deadline."""
         while not is_answer(result := await self.call_shared(words, (), deadline)):
-            await self.reactor.pause(0.5, deadline)
-            if self.reactor.passed(deadline):
-                raise EngineError(f"`{self.argv[0]} {words[0]}` failed: {result.errors}")
+            await self.wait_for_restart(f"`{self.argv[0]} {words[0]}` failed", result, deadline)
         return result.output.splitlines()
+
+    async def wait_for_restart(self, problem: str, result: Result, deadline: Deadline) -> None:
+        """After a call that failed: pause before the next, or raise if there is no point in one."""
+        self.require_recorded_endpoint()
+        await self.reactor.pause(0.5, deadline)
+        if self.reactor.passed(deadline):
+            raise EngineError(f"{problem}: {result.errors}")
 
     async def inspect(self, kind: str, ids: Sequence[str], deadline: Deadline) -> list[Any]:
         """The descriptions of those containers or networks that still exist."""

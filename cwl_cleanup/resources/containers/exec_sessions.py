@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from ...core.records import ExecClient
 from ...system.interface import Result
-from .engine import ContainerEngine, EngineError
+from .engine import ContainerEngine
 
 _ANSWERS_WITHIN = 15.0
 
@@ -39,9 +39,7 @@ async def running(engine: ContainerEngine, ids: list[str]) -> list[Session]:
             result = await engine.call(["system", "dial-stdio"], deadline, request)
             if _status(result) in ("200", "404"):
                 break
-            await engine.reactor.pause(0.5, deadline)  # The engine may be restarting.
-            if engine.reactor.passed(deadline):
-                raise EngineError(f"the engine did not describe it: {result.errors}")
+            await engine.wait_for_restart("the engine did not describe it", result, deadline)
         if _status(result) == "200":
             found.append(json.loads(result.output.partition("\r\n\r\n")[2]))
     return [session for session in found if session["Running"]]
@@ -53,10 +51,15 @@ def client_record(born: float, operands: Sequence[str]) -> ExecClient:
     return {"born": born, "tails": list(map(_checksum, tails))}
 
 
-def was_typed(session: Session, client: ExecClient) -> bool:
-    """Whether the client's command line ends with the session's command."""
+def was_typed(session: Session, client: ExecClient, operands: Sequence[str]) -> bool:
+    """Whether the client's command line ends with the session's command.
+
+    Only a process that saw the client alive has its `operands`. A successor has the checksums.
+    """
     command = session["ProcessConfig"]
     words = [command["entrypoint"], *(command["arguments"] or ())]
+    if operands:
+        return list(operands[-len(words) :]) == words
     return client["tails"][len(words) - 1 : len(words)] == [_checksum(words)]
 
 

@@ -6,7 +6,7 @@ The command ends, with its descendants. The container is not the step's, so it s
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...core.loop import Deadline
 from ...core.records import ExecRecord, StepRecord
@@ -59,6 +59,7 @@ class Exec(StepResource):
         self._save = save
         self._tree: Tree | None = None
         self._killing = False
+        self._operands: Sequence[str] = ()
 
     def _members(self) -> list[Process]:
         """Parents first. A child whose parent ends goes to the container, so each is recorded."""
@@ -80,7 +81,7 @@ class Exec(StepResource):
             return
         # The command's own output passes through the client's memory, and may quote a request.
         sessions = await running(self._engine, self._record["sessions"])
-        sessions = [session for session in sessions if was_typed(session, client)]
+        sessions = [session for session in sessions if was_typed(session, client, self._operands)]
         if len(sessions) != 1:
             return
         container = self._record["container"] = sessions[0]["ContainerID"]
@@ -165,6 +166,7 @@ class _Attached(Exec):
         }
         super().__init__(attachment.engine(record), step["signal"] or "SIGTERM", record, save)
         self._attachment = attachment
+        self._operands = client.operands
         self._client = client_record(attachment.born, client.operands)
         self._is_monitor = client.kind == "exec-monitor"
         self._look()
@@ -230,7 +232,8 @@ class _Attached(Exec):
             raise LookupError("its client had to be killed, and its container could not be found")
         for container in containers:
             sessions = await running(self._engine, container.get("ExecIDs") or [])
-            self._record["sessions"] += (s["ID"] for s in sessions if was_typed(s, self._client))
+            alike = (s for s in sessions if was_typed(s, self._client, self._operands))
+            self._record["sessions"] += (session["ID"] for session in alike)
             self._record["container"] = container["Id"]
             self.name = describe(self._record)
         self._save()

@@ -95,6 +95,24 @@ def test_reap_ends_an_exec_whose_client_went_while_the_engine_hung(engine, trial
 
 
 @docker_only
+def test_a_dead_keepers_exec_is_ended_at_the_engine_that_the_tool_chose(engine, trial):
+    container = bystander(engine, trial)
+    chosen = f"export DOCKER_HOST={trial.env['DOCKER_HOST']}; {exec_line(engine, container)}"
+    env = {**hangable(trial), "DOCKER_HOST": f"unix://{trial.directory}/no-engine"}
+    run = shell(trial, chosen, "--grace=0", env=env)
+    run.wait_line("ready")
+    trial.write("mark.hung", "")
+    run.signal(signal.SIGTERM)
+    entries = trial.registry.glob
+    run.wait_until(lambda: any("tails" in e.read_text() for e in entries("live/*/k*.json")), "it")
+    (trial.directory / "mark.hung").unlink()
+    (keeper,) = run.processes("cwl-keeper")
+    run.signal_descendant(keeper, signal.SIGKILL)
+    assert "nothing is left running" in ended(run, -signal.SIGTERM).stderr
+    assert sleepers(engine, container) == 0
+
+
+@docker_only
 def test_an_exec_that_cannot_be_told_from_another_is_named_and_left(engine, trial, reap):
     container = bystander(engine, trial)
     command = "cat /quote || echo ready; exec sleep 601"
