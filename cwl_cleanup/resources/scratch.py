@@ -86,7 +86,7 @@ class ScratchKind(ResourceKind[ScratchRecord]):
 
 
 class _Scratch(Removal):
-    """While something may still be running, it only lists the outputs, and stays registered."""
+    """While something may still be running, it removes nothing, and stays registered."""
 
     def __init__(self, key: str, record: ScratchRecord, host: Host) -> None:
         super().__init__("directory", _patterns(record), [key], host)
@@ -136,8 +136,8 @@ class _Scratch(Removal):
             elif not holds_anything(path):
                 continue
             elif path in own:
-                move_to = record["move_kept_to"] if self._may_remove else None
-                swept["kept"].append(keep_own(path, step, finished, move_to))
+                # Toil removes its directory even if something may still be running in there.
+                swept["kept"].append(keep_own(path, step, finished, record["move_kept_to"]))
             else:
                 entry = kept_output(path, step, system.host_identity()["host"], finished)
                 swept["kept"].append(

@@ -185,6 +185,26 @@ def test_a_record_that_no_kind_can_take_stops_nothing_else(trial, make, kind, is
     assert (registered, sound.exists()) == (["a"], False)
 
 
+def test_kept_outputs_leave_toils_directory_even_if_work_is_not_proved_gone(trial):
+    series = {"prefix": f"{trial.mkdir('toils')}/", "seed": "1", "count": 1}
+    series |= {"holds": "outputs", "removes": "empty"}
+    (path := Path(scratch.path_in(series, 0))).mkdir()
+    (path / "result").write_text("half")
+    record = dict.fromkeys(["journal", "cache", "job_outputs"])
+    record |= {"kind": "scratch", "series": [series], "move_kept_to": str(trial.tmp)}
+    end(trial, {"a": batch_jobs.new_record("no-such-scheduler", "7"), "b": record})
+    assert [file.read_text() for file in trial.tmp.glob("cwl-cleanup-kept-*/result")] == ["half"]
+
+
+def test_a_secrets_path_that_now_leads_out_of_its_step_is_left(trial):
+    theirs, step = trial.mkdir("theirs"), trial.mkdir("step")
+    (theirs / "token").write_text("not ours")
+    (step / "config").symlink_to(theirs)
+    record = {"kind": "secret-file", "paths": [f"{step}/config/token"], "within": str(step)}
+    assert end(trial, {"a": record}) == [[], []]
+    assert (theirs / "token").exists()
+
+
 def test_storage_waits_for_work_that_is_not_proved_gone(trial):
     storage, secret = directory(trial, 1), secret_file(trial, 1)
     job = batch_jobs.new_record("no-such-scheduler", "7")
