@@ -214,7 +214,9 @@ class _Experiment:
         said = report_truth.succeeded(report) if report else set()
         finished |= {i for i in said if plan.workflow.steps[i].kind == "container"}
         if report:
-            self._blame("the report", report_truth.false_steps(report, outcome.status, finished))
+            late = ["warden-died"] * (plan.runner == "asyncio" and self._done.did("kill-warden"))
+            faults = report_truth.false_steps(report, outcome.status, finished, late)
+            self._blame("the report", faults)
         # A step whose keeper dies has failed, even if its tool had come to its end.
         may_fail = self._done.did("kill-keeper") or ran_out_of_descriptors(plan, outcome.stderr)
         if may_fail:

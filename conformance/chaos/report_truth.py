@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from .disturbance import Disturbance
@@ -33,9 +33,14 @@ def untruths(report: Report, log: str, remains: Remains, done: Disturbance) -> I
             yield f"says that it kept {path}, which is not there"
 
 
-def false_steps(report: Report, status: int | None, finished: set[int]) -> Iterator[str]:
-    """`finished` are the steps whose tools wrote their whole output."""
-    if status == 0 and report["cause"]["kind"] != "finished":
+def false_steps(
+    report: Report, status: int | None, finished: set[int], late_causes: Collection[str] = ()
+) -> Iterator[str]:
+    """`finished` are the steps whose tools wrote their whole output.
+
+    `late_causes` may have cancelled a scope after its function had returned a result.
+    """
+    if status == 0 and report["cause"]["kind"] not in ("finished", *late_causes):
         yield f"gives the cause {report['cause']['kind']} for a run that succeeded"
     for index in succeeded(report) - finished:
         yield f"says that step{index} succeeded, although it was cut short"
