@@ -13,24 +13,21 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..core import kept, report, verdict
 from ..core.cause import FINISHED, Cause
 from ..core.errors import Cancelled, CleanupError
 from ..core.messages import PROTOCOL, Command, Hello, Launch
 from ..core.records import (
     Acknowledgement,
     FindingsRecord,
-    ReportRecord,
     ResourceRecord,
-    RunInfo,
     StepState,
 )
-from ..core.registry import write_report_file
-from ..core.report import Findings, Report
+from ..core.report import Report
 from ..core.settings import Settings
 from ..core.steps import StepSpec, allowance
 from ..system import system
 from ..system.registry_access import registry_root
+from .account import Account, new_run_info
 from .cancellation import Cancellation
 from .connection import Connection
 from .exits import exit_code, exit_status
@@ -41,7 +38,6 @@ from .step import StepHandle
 
 # Beyond the longest grace period. The warden's own limits add up to less.
 _WARDEN_ANSWERS_WITHIN = 120.0
-_MOST_KEPT_LINES = 10
 
 _open_runs: set[Run] = set()
 
@@ -89,27 +85,9 @@ class Run:
         `inherit`. The setting `name` wins over the argument.
         """
         self.pid = os.getpid()
-        myself = system.process(self.pid)
-        if myself is None:
-            raise CleanupError("cannot find this process: is /proc mounted for its pid namespace?")
         self.settings = settings
         self.cancellation = cancellation
-        self.info: RunInfo = {
-            **system.host_identity(),
-            "id": os.urandom(6).hex(),
-            "name": settings.name or name,
-            "started": time.time(),
-            "owner": myself.identity,
-            "grace": settings.grace,
-            "report": settings.report,
-            "is_whole_process": signals is not None,
-            "job_store": None,
-            "leader": leader,
-            "resume": None,
-            "exit_status": None,
-            "user": _user_name(),
-            "directory": _working_directory(),
-        }
+        self.info = new_run_info(settings, name, leader, is_whole_process=signals is not None)
         self.ending = FINISHED
         """Why the run ends, if it is not cancelled."""
         self.longest_allowance = settings.grace
@@ -127,8 +105,7 @@ class Run:
         self._numbers = itertools.count(1)
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
-        self._findings = Findings()
-        self._acknowledgements: list[Acknowledgement] = []
+        self._account = Account(self.info)
         self._has_announced_cancel = False
 
         self.log = Log()
@@ -247,13 +224,12 @@ class Run:
         return registration
 
     def wait_recorded(self) -> None:
-        """Block until all that was registered is in the registry. Raises `Cancelled`.
+        """Block until all that was registered is in the registry, or the warden is dead.
 
         Call it before making something that no keeper starts. The warden could be killed with the
         record still unread, and then not even `reap` would know of the thing.
         """
         self._connection.end([], 0)
-        self.check()
 
     def wake_warden(self) -> None:
         """Continue the warden, in case someone has stopped it."""
@@ -269,8 +245,7 @@ class Run:
         self, findings: FindingsRecord, acknowledgements: Iterable[Acknowledgement] = ()
     ) -> None:
         """Add to the report what happened on other nodes."""
-        self._findings.add(findings)
-        self._acknowledgements += acknowledgements
+        self._account.add(findings, acknowledgements)
 
     # Ending.
 
@@ -311,27 +286,19 @@ class Run:
         self.cancellation.deliver()  # The warden must hear of a cancel before it hears this.
         cause = self.cancellation.cause or self.ending
         self._connection.post(
-            {
-                "type": "close",
-                "cause": cause.to_record(),
-                "at": self._ending_at,
-                "exit_status": self._exit_code(),
-                "findings": self._findings.to_record(),
-                "acknowledgements": self._acknowledgements,
-            }
+            self._account.close_message(cause, self._ending_at, self._exit_code())
         )
         self.wake_warden()
         self._connection.wait_closed(self._patience())
         self._unsubscribe()
-        data = self._connection.report or self._report_without_warden()
+        cause = self.cancellation.cause or self.ending
+        data = self._connection.report or self._account.report_without_warden(
+            cause, self._exit_code(), self.warn
+        )
         self.report = Report(data)
         _open_runs.discard(self)
-        ended_siblings = cause.kind == "fail-fast" and self.report.resources
-        is_eventful = self.cancellation.cause or self._acknowledgements or ended_siblings
-        if is_eventful or self.report.unconfirmed:
-            for line in kept.details(data, report.kept_outputs(data), most=_MOST_KEPT_LINES):
-                self.log.say(line)
-            self.log.say(str(self.report))
+        for line in self._account.last_words(data, cause, bool(self.cancellation.cause)):
+            self.log.say(line)
         self.log.close()
 
     def _exit_code(self) -> int | None:
@@ -342,22 +309,6 @@ class Run:
 
     def _patience(self) -> float:
         return max(self.longest_allowance, self.cancellation.grace or 0) + _WARDEN_ANSWERS_WITHIN
-
-    def _report_without_warden(self) -> ReportRecord:
-        why = "its warden gave no report; try `cwl-cleanup reap`"
-        self._findings.resources.append(
-            verdict.unconfirmed_outcome("run", self.info["name"], self.info["host"], why)
-        )
-        cause = (self.cancellation.cause or self.ending).at(time.time())
-        data = report.assemble(
-            self.info, cause, self._findings, self._acknowledgements, None, self._exit_code()
-        )
-        if path := self.info["report"]:
-            try:
-                write_report_file(path, data)
-            except OSError as error:
-                self.warn(f"could not write the report to {path}: {error}")
-        return data
 
     def _pass_on_cancel(self) -> None:
         cause, grace = self.cancellation.cause, self.cancellation.grace
@@ -382,21 +333,6 @@ class Run:
             if step.stopped:
                 self.on_stopped_step()
             self.log.step_ended(step.record["name"], findings, bool(step.stopped))
-
-
-def _user_name() -> str:
-    try:
-        import pwd
-
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except (ImportError, KeyError):  # On Windows, and in a container whose user has no name.
-        return system.user()
-
-
-def _working_directory() -> str | None:
-    with contextlib.suppress(FileNotFoundError):
-        return os.getcwd()
-    return None
 
 
 def _start_error(step: StepHandle) -> Exception:

@@ -43,6 +43,7 @@ class Delivery:
         if directory not in self._registered:
             record = directories.new_record(os.path.join(directory, self._prefix))
             self._registered[directory] = self._run.register(record)
+            self._run.wait_recorded()
         self._drafts.append(os.path.join(directory, f"{self._prefix}{len(self._drafts)}"))
         return self._drafts[-1]
 

@@ -145,6 +145,8 @@ class Scratch:
                 series["count"] = max(_FIRST_COUNT, 2 * series["count"])
                 key = self._registration.key if self._registration else None
                 self._registration = self.run.register(self._record, key)
+                if not toil_job.get():  # There, all this is inside a directory that is registered.
+                    self.run.wait_recorded()
             used[0] += 1
             return path_in(series, used[0] - 1)
 

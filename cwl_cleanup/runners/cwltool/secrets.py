@@ -31,6 +31,7 @@ def register(original: Callable[..., None], job: Any, runtime: RuntimeContext) -
             record = SecretFileRecord(kind="secret-file", paths=paths, within=job.outdir)
             job._cwl_cleanup_secrets = record, execution.run.register(record)
             execution.run.wait_recorded()
+            execution.run.check()
 
 
 def remove(job: Any, outputs: Any) -> None:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from ....client.run import Run
-from ....core.errors import Cancelled
 from ....resources import batch_records
 from ... import patching
 from ..job import Job
@@ -67,9 +66,8 @@ class KubernetesAdapter(QueueAdapter):
                 record = batch_records.new_record("kubernetes", name)
                 record.update({"label": name, "submitted": time.time(), "address": self._address})
                 self._register_job(job, record)
-                try:
-                    self._run.wait_recorded()
-                except Cancelled:
+                self._run.wait_recorded()
+                if self._run.cancellation.cause or self._run.report:
                     return False
             self._in_flight = job
             try:
