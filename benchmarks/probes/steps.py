@@ -15,7 +15,7 @@ from cwltool.factory import Factory
 
 import cwl_cleanup
 
-_STEPS_IN_A_TURN = 20
+_STEPS_IN_A_TURN = 100
 
 
 def cpu_by_name() -> dict[str, float]:

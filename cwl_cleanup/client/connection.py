@@ -102,7 +102,7 @@ class Connection:
             written.wait()
 
     def start(self, step: StepHandle, how: Launch, stdio: Sequence[int]) -> None:
-        """Block until the step has started, or cannot. Raises OSError if we lack descriptors."""
+        """Ask for the step; then wait for its `answered`. Raises OSError if we lack descriptors."""
         handles = system.name_files(stdio)
         start: Start = {
             "type": "start",
@@ -116,8 +116,7 @@ class Connection:
         # Other steps are few or slow, and the warden has to know of a container at once.
         is_plain = step.record["role"] == "tool" and not step.record["container"]
         self.steps[step.id] = step
-        if is_plain and self._lines.send(step, start["attributes"], encode(start), stdio):
-            step.answered.wait()
+        if is_plain and self._lines.send(step, start, stdio):
             return
         # The writer gets copies. An exception could end our wait while the message is still
         # queued, and our caller would then close the originals, whose numbers could be reused.
@@ -129,9 +128,7 @@ class Connection:
         if is_plain and (line := self._lines.open(step, start["attributes"])) is not None:
             start["opens_line"] = True
             files.append(line)
-        if self._enqueue(_Outgoing(encode(start), files)):
-            step.answered.wait()
-        else:
+        if not self._enqueue(_Outgoing(encode(start), files)):
             close_all(files)
             self._abandon(step)
 

@@ -14,9 +14,9 @@ import socket
 import threading
 from collections.abc import Sequence
 
-from ..core.messages import KeeperToRunner, ProcessAttributes
+from ..core.messages import KeeperToRunner, ProcessAttributes, Start
 from ..system import system
-from ..system.channel import Receiver
+from ..system.channel import Receiver, encode
 from .step import StepHandle
 
 _MOST_LINES = 4
@@ -50,19 +50,22 @@ class DirectLines:
         # and the write would go to whatever file took that descriptor.
         self._lock = threading.Lock()
 
-    def send(
-        self, step: StepHandle, attributes: ProcessAttributes, start: bytes, stdio: Sequence[int]
-    ) -> bool:
+    def send(self, step: StepHandle, start: Start, stdio: Sequence[int]) -> bool:
         """Give the step to an idle keeper, without blocking. False if none has got it."""
+        if not self._free:
+            return False
+        # The keeper has the other attributes already.
+        attributes = start["attributes"]
+        data = memoryview(encode({**start, "attributes": {"blocked": attributes["blocked"]}}))
         with self._lock:
-            while self._free and len(start) <= _LONGEST_START:
+            while self._free and len(data) <= _LONGEST_START:
                 line = self._free.pop()
                 with contextlib.suppress(OSError):
                     # A keeper with other attributes would pass on a stale umask or limit.
                     if line.attributes == attributes:
                         line.step = step
                         # One call, so that no exception can come between two parts.
-                        if system.send_files(line.socket, memoryview(start), stdio) == len(start):
+                        if system.send_files(line.socket, data, stdio) == len(data):
                             return True
                 line.step = None
                 with contextlib.suppress(OSError):

@@ -200,6 +200,9 @@ class Run:
                 "tool_env": spec.tool_env,
             }
             self._connection.start(step, launch, stdio)
+            if spec.meanwhile:
+                spec.meanwhile()
+            step.answered.wait()
             if not step.pid:
                 self.check()
                 raise _start_error(step)

@@ -35,6 +35,8 @@ from .keeper import Keeper
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12
+# A group that is kept ready shows in `ps` as a zombie, so it is not kept for long.
+_NEXT_STEP_COMES_WITHIN = 0.05
 
 
 def fork(
@@ -109,14 +111,18 @@ class _ForkedKeeper(Keeper):
 
     async def serve(self) -> None:
         """Returns when there is no step, and there will be no other."""
-        channel = self._channel
-        await self._reactor.until(
-            lambda: (
-                self.step is None and (self.retired or self._is_dismissed or not channel.is_open)
-            )
-        )
-        await self._reactor.until(lambda: channel.is_flushed)
+        until = self._reactor.until
+        while await until(lambda: self.step is None) and not self._is_finished():
+            if self._line:  # In a scatter, the next step is on its way.
+                with system.group_at_the_ready():
+                    soon = self._reactor.after(_NEXT_STEP_COMES_WITHIN)
+                    await until(lambda: self.step or self._is_finished(), soon)
+            await until(lambda: self.step or self._is_finished())
+        await until(lambda: self._channel.is_flushed)
         self.close()
+
+    def _is_finished(self) -> bool:
+        return self.retired or self._is_dismissed or not self._channel.is_open
 
     def on_signal(self, name: str) -> None:
         """A signal that would cancel the run does so here too: schedulers signal every process."""

@@ -242,6 +242,10 @@ class Platform(ABC):
         """Whether it carries the mark, and is this user's."""
         return False
 
+    def group_at_the_ready(self) -> contextlib.AbstractContextManager[None]:
+        """The first step that this keeper starts meanwhile need not wait for a process group."""
+        return contextlib.nullcontext()
+
     @abstractmethod
     def new_tree(self, reactor: EventLoop) -> Tree:
         """An empty tree, for the calling keeper's next step."""

@@ -35,6 +35,27 @@ def _wake_only(number: int, frame: object) -> None:
     """The byte on the wake-up socket is all we need. Unlike SIG_IGN, children do not inherit it."""
 
 
+@contextlib.contextmanager
+def _forked_group() -> Iterator[int]:
+    reader, writer = os.pipe()
+    try:
+        if (pid := os.fork()) == 0:
+            os.close(writer)
+            os.read(reader, 1)
+            os._exit(0)
+    except OSError:
+        os.close(writer)
+        raise
+    finally:
+        os.close(reader)
+    try:
+        os.setpgid(pid, pid)
+        yield pid
+    finally:
+        os.close(writer)
+        os.waitpid(pid, 0)
+
+
 class Posix(Platform):
     """Signals, process groups, descriptors and locks as POSIX has them."""
 
@@ -76,29 +97,12 @@ class Posix(Platform):
             popen["preexec_fn"] = lambda: os.setpgid(0, group)
         return subprocess.Popen(argv, **popen)
 
-    @contextlib.contextmanager
-    def new_group(self) -> Iterator[int]:
+    def new_group(self) -> contextlib.AbstractContextManager[int]:
         """A process group that a child can join meanwhile, and that then has no leader.
 
         A tool must not lead its group, because `setsid` is refused to a leader.
         """
-        reader, writer = os.pipe()
-        try:
-            if (pid := os.fork()) == 0:
-                os.close(writer)
-                os.read(reader, 1)
-                os._exit(0)
-        except OSError:
-            os.close(writer)
-            raise
-        finally:
-            os.close(reader)
-        try:
-            os.setpgid(pid, pid)
-            yield pid
-        finally:
-            os.close(writer)
-            os.waitpid(pid, 0)
+        return _forked_group()
 
     def hidden_members(self, first: int, group: int | None, mark: int | None) -> list[Process]:
         """The step's processes that `processes` omits. `first` is its command's pid."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import PurePath
@@ -18,6 +20,7 @@ from ...client.run import Registration, Run
 from ...resources.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
 from ...system.file_trees import Trees, holds_anything
 from .. import patching
+from ..module_proxy import ModuleProxy
 
 T = TypeVar("T")
 
@@ -63,6 +66,8 @@ class Scratch:
         self._series: dict[tuple[str, Holds, Removes], tuple[Series, list[int]]] = {}
         self._registration: Registration | None = None
         self._journal: int | None = None
+        self._in_use: set[str] = set()
+        self._empty: deque[str] = deque()
         self._lock = threading.Lock()
 
     def make(self, prefix: str, holds: Holds, removes: Removes, create: Callable[[str], T]) -> T:
@@ -73,6 +78,32 @@ class Scratch:
                 directory = os.path.dirname(prefix)
                 name = os.path.basename(self._next_path(prefix, holds, removes))
                 return create(os.path.join(os.path.abspath(directory), name))
+
+    def make_temporary(self, prefix: str) -> str:
+        """A step's temporary or staging directory."""
+        path = self.make(prefix, "temporary", self.temporary, _make_directory)
+        if self.temporary == "all":
+            self._in_use.add(path)
+        return path
+
+    def remove_later(self, path: str) -> bool:
+        """If it is one of those, and empty, leave it to `remove_empty`. Returns whether it is.
+
+        Removing two directories takes a fifth of a short step's time.
+        """
+        with contextlib.suppress(KeyError, OSError):
+            self._in_use.remove(path)
+            if not os.listdir(path):
+                self._empty.append(path)
+                return True
+        return False
+
+    def remove_empty(self) -> None:
+        """Call this when there is time to spare. `clear` or the warden removes the last."""
+        with contextlib.suppress(IndexError):
+            while path := self._empty.popleft():
+                with contextlib.suppress(OSError):
+                    os.rmdir(path)
 
     def note_step(self, name: str, directory: str) -> None:
         """Write down whose output directory this is, once that step has started."""
@@ -170,6 +201,8 @@ def patch(module: ModuleType) -> None:
         patching.wrap(module, "NamedTemporaryFile")(_create_download)
     else:
         patching.wrap(module, "create_tmp_dir", "tmpdir_prefix")(_create_tmp_dir)
+    if module.__name__ == "cwltool.job" and vars(module).get("shutil") is shutil:
+        vars(module)["shutil"] = ModuleProxy(shutil, _choose_rmtree)
 
 
 def _make_directory(path: str) -> str:
@@ -190,7 +223,14 @@ def _create_tmp_dir(original: Callable[[str], str], prefix: str) -> str:
     scratch = _current()
     if scratch is None:
         return original(prefix)
-    return scratch.make(prefix, "temporary", scratch.temporary, _make_directory)
+    return scratch.make_temporary(prefix)
+
+
+def _choose_rmtree(name: str, value: Any) -> Any:
+    scratch = _current() if name == "rmtree" else None
+    if scratch is None:
+        return value
+    return lambda path, *args, **kwargs: scratch.remove_later(path) or value(path, *args, **kwargs)
 
 
 def _create_tmpdir(original: Callable[[Any], str], runtime: Any) -> str:

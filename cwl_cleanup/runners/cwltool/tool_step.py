@@ -148,7 +148,8 @@ class ToolStep:
         ]
         if execution.abandoned:
             raise WorkflowException(f"not started: {execution.abandoned}")
-        spec = self.spec._replace(outputs=outputs.describe(job))
+        chores = execution.scratch.remove_empty if execution.scratch else None
+        spec = self.spec._replace(outputs=outputs.describe(job), meanwhile=chores)
         if options.get("env") is None:  # It is a job script.
             spec = spec._replace(tool_env=dict(self._env))
         self.process = execution.run.spawn(spec, argv, **options)

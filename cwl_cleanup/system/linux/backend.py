@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import select
 import signal
@@ -20,11 +19,9 @@ from ...core.records import HostIdentity
 from ..interface import EventLoop, Inheritance, Process, Traces, Tree
 from ..posix import HERITABLE, Posix
 from ..posix_trees import AdoptingTree, InheritedTree, RememberedTree
-from . import hidden, marks, procfs
+from . import groups, hidden, marks, procfs
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 15, 36, 37
-_CLONE_VM, _CLONE_VFORK = 0x100, 0x4000
-_STACK = 1 << 16
 _MASK_WORDS = 32
 _MAIN_THREAD_TAKES_WITHIN = 1.0
 
@@ -61,6 +58,7 @@ class Linux(Posix):
             use_pidfd and hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
         )
         self._use_newest_pid = use_newest_pid
+        self._ready_group: int | None = None
         self.hides_processes = hidden.is_possible()
         self.adopts_orphans = _allows_subreapers()
         if not self.adopts_orphans:
@@ -133,24 +131,17 @@ class Linux(Posix):
     def has_children(self) -> bool:
         return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)
 
-    @contextlib.contextmanager
-    def new_group(self) -> Iterator[int]:
-        # A fork would double the cost of a step. This child shares our memory, makes the one call
-        # `setpgrp`, and has exited when `clone` returns. Its group lasts until we reap it.
-        stack = ctypes.c_void_p((ctypes.addressof(self._stack) + _STACK) & ~63)
-        pid = _libc.clone(_libc.setpgrp, stack, _CLONE_VM | _CLONE_VFORK | signal.SIGCHLD, None)
-        if pid < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        try:
-            # An emulator may take this for a plain fork, and return before the child has run.
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-            yield pid
-        finally:
-            os.waitpid(pid, 0)
+    def new_group(self) -> contextlib.AbstractContextManager[int]:
+        ready, self._ready_group = self._ready_group, None
+        return contextlib.nullcontext(ready) if ready else groups.leaderless(signal.SIGCHLD)
 
-    @functools.cached_property
-    def _stack(self) -> ctypes.Array[ctypes.c_char]:
-        return ctypes.create_string_buffer(_STACK)
+    @contextlib.contextmanager
+    def group_at_the_ready(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # qemu-user, for one, insists on SIGCHLD.
+                self._ready_group = stack.enter_context(groups.leaderless(exit_signal=0))
+            stack.callback(setattr, self, "_ready_group", None)
+            yield
 
     def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
         return marks.worn(mark) if mark else contextlib.nullcontext()

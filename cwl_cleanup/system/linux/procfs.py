@@ -26,15 +26,20 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def process(pid: int) -> Process | None:
+def _read_page(path: str) -> bytes:
+    """The file's beginning, in half the time."""
     try:
-        fd = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY)
         try:
-            line = os.read(fd, 2048)
+            return os.read(fd, _PAGE)
         finally:
             os.close(fd)
     except _GONE_OR_HIDDEN:
-        return None
+        return b""
+
+
+def process(pid: int) -> Process | None:
+    line = _read_page(f"/proc/{pid}/stat")
     head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets included
     fields = tail.split()
     if len(fields) < 36 or fields[35] == b"-1":  # a thread: not listed, but readable by its id
@@ -64,7 +69,7 @@ def newest_pid() -> int | None:
     try:
         if os.stat("/proc/loadavg").st_dev != os.stat("/proc").st_dev:  # lxcfs makes one up
             return None
-        return int(_read("/proc/loadavg").split()[-1]) or None
+        return int(_read_page("/proc/loadavg").split()[-1]) or None
     except (OSError, IndexError, ValueError):
         return None
 
