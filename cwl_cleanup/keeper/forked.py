@@ -66,9 +66,7 @@ def _main(
     try:
         # Collecting one of the warden's objects would close a descriptor that we have reused.
         gc.freeze()
-        edges = sorted({2, sock.fileno(), *config.open_files})
-        for low, high in zip(edges, [*edges[1:], _highest_descriptor() + 1], strict=True):
-            os.closerange(low + 1, high)
+        system.close_files_except([0, 1, 2, sock.fileno(), *config.open_files])
         reactor = Reactor()
         reactor.helper_mark = config.helper_mark
         keeper = _ForkedKeeper(reactor, config, number, sock)
@@ -83,10 +81,6 @@ def _main(
             )
         os._exit(1)
     os._exit(0)
-
-
-def _highest_descriptor() -> int:
-    return max(map(int, os.listdir("/dev/fd")))
 
 
 class _ForkedKeeper(Keeper):

@@ -62,7 +62,10 @@ def _could_have_made(process: Process, segment: Segment) -> bool:
 
 def made_by(processes: list[Process], step: StepRecord) -> list[SharedMemoryRecord]:
     """What these living processes of the step are proved to have made."""
-    young = _since_the_start(step)
+    return _made_by(processes, _since_the_start(step))
+
+
+def _made_by(processes: list[Process], young: list[Segment | File]) -> list[SharedMemoryRecord]:
     segments = [thing for thing in young if isinstance(thing, Segment)]
     files = [thing for thing in young if isinstance(thing, File) and thing.born]
     ours: list[Segment | File] = [
@@ -92,13 +95,11 @@ class SharedMemory(StepResource):
         self._step = step
         self._removed: list[SharedMemoryRecord] | None = None
         self._pids = {process.pid for process in processes}
-        known = step.get("shared_memory", [])
-        if new := [record for record in made_by(processes, step) if record not in known]:
+        known, young = step.get("shared_memory", []), _since_the_start(step)
+        if new := [record for record in _made_by(processes, young) if record not in known]:
             step["shared_memory"] = known + new
         # Their creators may be another step's, and be gone by the time of our second look.
-        self._others = [
-            _record(thing) for thing in _since_the_start(step) if self._has_another_creator(thing)
-        ]
+        self._others = [_record(thing) for thing in young if self._has_another_creator(thing)]
 
     def _has_another_creator(self, thing: Segment | File) -> bool:
         if isinstance(thing, File) or thing.creator in self._pids:

@@ -302,6 +302,10 @@ class Platform(ABC):
         """This process's environment, without what Python itself added at start-up."""
         return dict(os.environ)
 
+    def close_files_except(self, kept: Sequence[int]) -> None:
+        """For a child that was just forked."""
+        raise NotImplementedError
+
     def inheritable_files(self) -> list[int]:
         """The descriptors beyond the standard three that a command run in our place would have."""
         return []

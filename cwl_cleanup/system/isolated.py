@@ -72,8 +72,7 @@ def _work_and_exit(work: Callable[[Progress], T], shared: mmap.mmap, answer: IO[
     try:
         # If we get stuck, we must not hold the registry's lock, or anyone's socket or pipe.
         gc.freeze()
-        os.closerange(0, answer.fileno())
-        os.closerange(answer.fileno() + 1, max(map(int, os.listdir("/dev/fd"))) + 1)
+        system.close_files_except([answer.fileno()])
         outcome: tuple[str | None, T | None]
         try:
             outcome = None, work(progress)

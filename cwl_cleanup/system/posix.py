@@ -6,6 +6,7 @@ import array  # noqa: F401  # Newer Pythons import it at the first `recv_fds`; s
 import contextlib
 import ctypes  # Imported now, because a stuck thread may hold the import lock when `die_by` runs.
 import fcntl
+import itertools
 import os
 import resource
 import signal
@@ -176,6 +177,14 @@ class Posix(Platform):
             env.pop("LC_CTYPE", None)
             env.update(item for item in surroundings[0].items() if item[0] == "LC_CTYPE")
         return env
+
+    def close_files_except(self, kept: Sequence[int]) -> None:
+        for low, high in itertools.pairwise([-1, *sorted(kept), self._descriptors_end()]):
+            if low + 1 < high:  # Some Pythons take an empty range at 0 for an endless one.
+                os.closerange(low + 1, high)
+
+    def _descriptors_end(self) -> int:
+        return max(map(int, os.listdir("/dev/fd"))) + 1
 
     def inheritable_files(self) -> list[int]:
         found = []

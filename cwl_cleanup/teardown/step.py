@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import socket
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from ..core import verdict
@@ -22,7 +23,6 @@ from ..resources.containers.engine import Share
 from ..resources.processes.roles import ENGINE, SPARED
 from ..resources.processes.tree import Processes
 from ..resources.step_resource import StepResource
-from ..system import system
 from ..system.interface import Identity, Process, Tree
 from ..system.reactor import Reactor
 from .held import Held, untraced
@@ -82,6 +82,7 @@ class StepTeardown:
         self.command_stderr = ""
         """What a failed teardown command said: for the log, never the registry."""
         self._findings = Findings()
+        self._host = socket.gethostname()
         self._reactor = reactor
         self._tree = tree
         self._step = step
@@ -89,10 +90,6 @@ class StepTeardown:
         self._save = save
         self._held = Held(reactor, tree, step, env, functools.partial(save, None), share)
         self._processes = self._new_sweep(is_last=False)
-
-    @functools.cached_property
-    def _host(self) -> str:
-        return system.host_identity()["host"]  # Most steps end with nothing to report.
 
     def look(self) -> list[Process]:
         """The processes that we would have to end. They go on record, in case we are killed."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Collection
 
 from ...core.loop import Deadline, Loop
@@ -59,7 +60,7 @@ class Processes(Resource):
 
     def scan(self, thorough: bool = False) -> Roles:
         """Look at the tree again, and sort its processes by role."""
-        self._scanned_at = self._reactor.clock()
+        self._scanned_at = time.process_time()
         self.roles = roles.assign(self._tree.members(thorough), self._step, self._left_alone)
         self._seen.update((process.identity, process.name) for process in self.living)
         self.count = len(self._seen)
@@ -69,13 +70,14 @@ class Processes(Resource):
         return self.roles
 
     def _scan_unless_fresh(self) -> Roles:
-        """A teardown begins with three looks in a row, and the first can serve for all.
+        """A teardown makes four looks before it first waits, and the first can serve for all.
 
-        A look that found nothing is repeated, because it may be taken as a proof.
+        Its age is counted in our own CPU time. On a crowded machine a new look would be just as
+        old by the time that we could act on it. One that found nothing may be taken as a proof,
+        so it is repeated.
         """
-        is_fresh = self._reactor.clock() < self._scanned_at + _FRESH_FOR
-        is_beginning = not (self._notified or self._killing) and self._step["signal"]
-        return self.roles if is_fresh and is_beginning and self.living else self.scan()
+        is_fresh = time.process_time() < self._scanned_at + _FRESH_FOR
+        return self.roles if is_fresh and self.living and not self._killing else self.scan()
 
     def continue_unnotified(self) -> None:
         """Send CONT to those that get no notify signal: stopped, they cannot end or serve."""
@@ -146,6 +148,7 @@ class Processes(Resource):
             if looked_at >= until():
                 self._explain()
                 return False
+            self._scanned_at = -math.inf
             if not awaited:
                 await self._reactor.pause(0.05, until)
             patience = self._reactor.after(self._tree.track_every, until)

@@ -178,6 +178,12 @@ class Linux(Posix):
             return InheritedTree(self, reactor, traces, inheritance)
         return self.orphaned_tree(reactor, traces)
 
+    def _descriptors_end(self) -> int:
+        # A listing would leave an entry for each in the kernel's cache, to be freed as we are
+        # reaped. A keeper is born with a descriptor for every other, so that cost is quadratic.
+        (size,) = procfs.own_status(b"FDSize")
+        return int(size or 0) or super()._descriptors_end()
+
     def process_attributes(self) -> ProcessAttributes:
         return {**super().process_attributes(), "cpus": sorted(os.sched_getaffinity(0))}
 
