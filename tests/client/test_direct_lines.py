@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support import ended, python, reports
+from support import ended, python, reports, terminated
 
 WITH_A_LINE = """
     import os, signal, sys, cwl_cleanup
@@ -88,3 +88,15 @@ def test_a_step_that_a_stopped_keeper_has_not_read_never_starts(trial, number, s
     run.signal_descendant(find(run, keeper), number) if number else run.signal(signal.SIGTERM)
     assert ("did not start" in ended(run, status).stdout) == bool(number)
     assert not (trial.directory / "started").exists()
+
+
+def test_each_step_has_a_group_of_its_own_and_an_idle_keeper_has_no_zombie(trial):
+    run = with_a_line(
+        trial,
+        "print(*(say('cut -d \" \" -f 1,5 /proc/$$/stat') for _ in range(5)), flush=True)",
+        "signal.pause()",
+    )
+    pids_and_groups = run.wait_until(lambda: run.stdout.endswith("\n") and run.stdout, "five")
+    assert len(set(pids_and_groups.split())) == 10
+    run.wait_until(lambda: not any(process.zombie for process in run.processes()), "no zombie")
+    terminated(run)
