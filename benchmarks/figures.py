@@ -1,5 +1,6 @@
 """A row of samples, its target, and whether that is met."""
 
+import itertools
 import math
 import statistics
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ Unit = Literal["s", "MB", "wake-ups"]
 
 _NOISE = 1.25
 """How much worse than proportional still counts as linear."""
+_ONE_TAIL = 0.025
 
 
 def show(value: float, unit: Unit) -> str:
@@ -56,8 +58,25 @@ class Row:
     @property
     def ratio(self) -> float | None:
         """Plugin over stock, if stock gave a figure."""
+        if ratios := self._ratios():
+            return statistics.median(ratios)
         stock = self.stock_median
         return self.plugin_median / stock if stock and stock != NEVER else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Where the true ratio lies with 95% confidence, by the sign test. It needs six rounds."""
+        ratios = self._ratios()
+        count = len(ratios)
+        tails = itertools.accumulate(math.comb(count, k) / 2**count for k in range(count))
+        outside = sum(tail <= _ONE_TAIL for tail in tails)
+        return (ratios[outside - 1], ratios[-outside]) if outside else None
+
+    def _ratios(self) -> list[float]:
+        """Of each round, in order of size. The machine drifts less within a round than between."""
+        if len(self.stock) != len(self.plugin) or not all(0 < s < NEVER for s in self.stock):
+            return []
+        return sorted(ours / theirs for ours, theirs in zip(self.plugin, self.stock, strict=True))
 
     @property
     def met(self) -> bool | None:
@@ -74,11 +93,8 @@ class Row:
             return None
         if target.kind == "more":
             return value - base < target.limit
-        return (
-            value * target.limit <= base
-            if target.kind == "faster"
-            else value <= base * target.limit
-        )
+        ratio = value / base if target.base or self.ratio is None else self.ratio
+        return ratio * target.limit <= 1 if target.kind == "faster" else ratio <= target.limit
 
     @property
     def goal(self) -> str:

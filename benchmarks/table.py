@@ -15,6 +15,11 @@ def _line(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
+def _ratio(row: Row) -> str:
+    bounds = " ({:.2f} to {:.2f})".format(*row.interval) if row.interval else ""
+    return "" if row.ratio is None else f"{row.ratio:.3g}{bounds}"
+
+
 def row_line(row: Row, quick: bool) -> str:
     if (median := row.stock_median) is None:
         stock = ""
@@ -30,7 +35,7 @@ def row_line(row: Row, quick: bool) -> str:
         row.label,
         stock,
         show(row.plugin_median, row.unit),
-        "" if row.ratio is None else f"{row.ratio:.3g}",
+        _ratio(row),
         ", ".join(str(len(samples)) for samples in (row.stock, row.plugin) if samples),
         row.goal,
         verdict,
@@ -51,7 +56,7 @@ def footer(results: dict[str, Result]) -> str:
             f"{key} {value}".removeprefix("hardware ") for key, value in result.machine.items()
         )
         groups[f"{result.date}: {machine}"].append(name)
-    lines = ["", "Medians. The ratio is cwl-cleanup over stock."]
+    lines = ["", "Medians. The ratio is cwl-cleanup over stock, with its 95% interval."]
     for setting, names in groups.items():
         which = f" ({', '.join(names)})" if len(groups) > 1 else ""
         lines.append(f"Measured{which} on {setting}.")

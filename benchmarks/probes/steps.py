@@ -1,21 +1,31 @@
-"""steps.py WORKFLOW ROUNDS: print, as JSON, what one step costs with and without a scope.
+"""steps.py WORKFLOW ROUNDS: print, as JSON, what one step costs on stock, in a scope, and at best.
 
-The two take turns of a few steps within one process, so the machine's drift falls on both alike.
+The last is with bare_keeper.py. They take turns within one process, so that the machine's drift
+falls on all alike.
 """
 
+import contextlib
 import contextvars
 import json
 import logging
+import os
+import socket
+import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
 
 import psutil
 from cwltool.factory import Factory
 
 import cwl_cleanup
 
-_STEPS_IN_A_TURN = 100
+_STEPS_IN_A_TURN = 50
 
 
 def cpu_by_name() -> dict[str, float]:
@@ -29,11 +39,31 @@ def cpu_by_name() -> dict[str, float]:
     return totals
 
 
+@contextlib.contextmanager
+def through_bare_keeper(line: socket.socket) -> Iterator[None]:
+    """As in a scope, the last step's directories are removed while the next step starts."""
+    empty: list[str] = []
+
+    def run_tool(argv: list[str], env: dict[str, str], cwd: str, **_: Any) -> int:
+        with open(os.devnull) as stdin:
+            socket.send_fds(line, [json.dumps([argv, env, cwd]).encode()], [stdin.fileno(), 2])
+        while empty:
+            os.rmdir(empty.pop())
+        return int(line.recv(16))
+
+    later = SimpleNamespace(rmtree=lambda path, _: empty.append(path))
+    with mock.patch("cwltool.job._job_popen", run_tool), mock.patch("cwltool.job.shutil", later):
+        yield
+
+
 def main(workflow: str, rounds: str) -> None:
     logging.getLogger("cwltool").setLevel(logging.ERROR)
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    sides = {"stock": contextvars.copy_context()}
-    with cwl_cleanup.Scope():
+    sides = {"stock": contextvars.copy_context(), "bare": contextvars.copy_context()}
+    line, theirs = socket.socketpair()
+    argv = [sys.executable, "-IS", str(Path(__file__).with_name("bare_keeper.py"))]
+    keeper = subprocess.Popen([*argv, str(theirs.fileno())], pass_fds=[theirs.fileno()])
+    with keeper, line, theirs, cwl_cleanup.Scope():
         sides["plugin"] = contextvars.copy_context()
         run = Factory().make(workflow)
         for context in sides.values():
@@ -42,7 +72,8 @@ def main(workflow: str, rounds: str) -> None:
             for side, context in sides.items():
                 before = cpu_by_name()
                 began, cpu = time.perf_counter(), time.process_time()
-                context.run(run, marks=["a"] * _STEPS_IN_A_TURN)
+                with through_bare_keeper(line) if side == "bare" else contextlib.nullcontext():
+                    context.run(run, marks=["a"] * _STEPS_IN_A_TURN)
                 spent = {"wall": time.perf_counter() - began, "runner": time.process_time() - cpu}
                 spent |= {name: total - before[name] for name, total in cpu_by_name().items()}
                 for name, seconds in spent.items():

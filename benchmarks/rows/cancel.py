@@ -34,7 +34,7 @@ def term(bench: Bench) -> Iterator[Row]:
 def term_parallel(bench: Bench) -> Iterator[Row]:
     few, many = bench.size((200, 1000), (2, 10))
     label = "TERM to runner exit, {:,} parallel steps".format
-    stock, plugin = _both(bench, few, 3)
+    stock, plugin = _both(bench, few, 7)
     yield Row(label(few), plugin, Target("under", 0.6), stock, bound=EXIT_BOUND)
     # Not stock: it cannot start so many, as each step's monitor scans the whole process table.
     (plugin,) = bench.alternate((partial(_term, PLUGIN, many), 3))

@@ -30,9 +30,9 @@ def _probe(side: str, *arguments: object, bound: float | None = None) -> float:
         return float(succeed(run).stdout)
 
 
-def _both(bench: Bench, *arguments: object) -> list[list[float]]:
+def _both(bench: Bench, *arguments: object, rounds: int = 5) -> list[list[float]]:
     return bench.alternate(
-        *((partial(_probe, side, *arguments), 5) for side in ("stock", "plugin"))
+        *((partial(_probe, side, *arguments), rounds) for side in ("stock", "plugin"))
     )
 
 
@@ -44,7 +44,7 @@ def small(bench: Bench) -> Iterator[Row]:
 
 def library(bench: Bench) -> Iterator[Row]:
     kilobytes = bench.size(100, 10)
-    stock, plugin = _both(bench, "library", bench.size(200, 5), kilobytes)
+    stock, plugin = _both(bench, "library", bench.size(200, 5), kilobytes, rounds=21)
     label = f"An expression with a {kilobytes} KB `expressionLib`, back to back"
     yield Row(label, plugin, Target("faster", 3), stock)
 

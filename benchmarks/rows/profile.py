@@ -1,4 +1,4 @@
-"""Where the time of a step, of an expression and of start-up goes. These rows have no target."""
+"""Where the time of a step, a cancel, an expression and start-up goes. No row has a target."""
 
 import json
 import shutil
@@ -42,7 +42,7 @@ def _outside_steps(case: str, steps: int, plugin: bool) -> float:
 
 def profile(bench: Bench) -> Iterator[Row]:
     require_node()
-    rounds = bench.repeat or bench.size(30, 1)
+    rounds = bench.repeat or bench.size(15, 1)
     for case, step in _STEPS.items():
         with new_trial() as trial:
             workflow = scatter(trial, CASES / f"{case}.cwl")
@@ -51,12 +51,20 @@ def profile(bench: Bench) -> Iterator[Row]:
             if part in found["plugin"]:
                 stock = [] if part.startswith("cwl-") else found["stock"][part]
                 yield Row(f"{step}: {what}", found["plugin"][part], stock=stock, plotted=False)
+        if case == "true":
+            bare, stock = (found[side]["wall"] for side in ("bare", "stock"))
+            yield Row(f"{step}: time with a bare keeper", bare, stock=stock, plotted=False)
         steps = bench.size(500, 5)
         stock, plugin = bench.alternate(
-            *((partial(_outside_steps, case, steps, on), 2) for on in (False, True))
+            *((partial(_outside_steps, case, steps, on), 3) for on in (False, True))
         )
         label = f"{step}: a whole run of {steps}, before the first and after the last"
         yield Row(label, plugin, stock=stock, plotted=False)
+
+    for steps in bench.size((200, 1000), (2,)):
+        cancel = partial(_printed, sys.executable, PROBES / "bare_cancel.py", str(steps))
+        (samples,) = bench.alternate((cancel, 3))
+        yield Row(f"A cancel of {steps:,} steps with bare keepers", samples, plotted=False)
 
     repeats = range(bench.repeat or bench.size(9, 1))
     node = shutil.which("nodejs") or "node"

@@ -27,5 +27,5 @@ def toil_jobs(bench: Bench) -> Iterator[Row]:
     require_toil()
     jobs = bench.size(100, 1)
     runners = (Runner((TOIL,)), Runner(("cwl-cleanup", "run", TOIL)))
-    stock, plugin = bench.alternate(*((partial(_run, runner, jobs), 2) for runner in runners))
+    stock, plugin = bench.alternate(*((partial(_run, runner, jobs), 6) for runner in runners))
     yield Row(f"Toil on one machine, {jobs} jobs, whole run", plugin, Target("times", 1.03), stock)

@@ -28,6 +28,16 @@ def test_an_outlier_moves_neither_median_nor_ratio():
     assert (row.plugin_median, row.stock_median, row.ratio) == (1, 4, 0.25)
 
 
+def test_drift_between_rounds_cancels_out_of_the_ratio():
+    row = Row("r", [0.9, 2.2, 2.7], Target("times", 1), stock=[1, 2, 3])
+    assert (row.ratio, row.met) == (0.9, True)
+
+
+@pytest.mark.parametrize(("rounds", "interval"), [(5, None), (6, (1, 6)), (20, (6, 15))])
+def test_the_interval_has_the_sign_tests_ranks(rounds, interval):
+    assert Row("r", list(range(1, rounds + 1)), stock=[1] * rounds).interval == interval
+
+
 def test_stock_that_never_ends_gives_no_ratio_and_no_free_pass():
     line = table.row_line(Row("r", [1], Target("faster", 3), [NEVER], bound=15), False)
     assert line == "| r | not over after 15 s | 1 s |  | 1, 1 | at least 3 x faster | not judged |"

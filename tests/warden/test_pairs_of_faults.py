@@ -1,11 +1,12 @@
 """Two things go wrong at once, each to one of our own processes."""
 
 import itertools
+import json
 import signal
 import time
 
 import pytest
-from support import ended, python, reports, wait_after_exit
+from support import DAEMON, ended, python, reports, shell, wait_after_exit
 
 # It logs the time of each TERM, and so does a child that has left its group and lost its parent.
 TOOL = """
@@ -131,3 +132,16 @@ def test_spawn_raises_if_its_step_never_starts(trial, victim, raised):
     outcome = run.wait()
     assert raised in outcome.stdout
     assert not [process for process in outcome.left if not process.zombie]
+
+
+def test_with_neither_warden_nor_registry_the_runner_reports_that_it_cannot_tell(trial):
+    refused = trial.mkdir("open-to-all")
+    refused.chmod(0o777)
+    run = shell(trial, DAEMON, "--report=report.json", env={"CWL_CLEANUP_DIR": str(refused)})
+    run.wait_ready()
+    (warden,) = run.processes("cwl-warden")
+    run.signal_descendant(warden, signal.SIGKILL)
+    assert "UNCONFIRMED: run" in run.wait().stderr
+    assert not run.wait_empty()
+    report = json.loads((trial.directory / "report.json").read_text())
+    assert [doubt["kind"] for doubt in report["unconfirmed"]] == ["run"]

@@ -4,9 +4,10 @@ import http.server
 import json
 import signal
 import threading
+from pathlib import Path
 
 import pytest
-from support import RUN, ended, tool, workflow
+from support import RUN, ended, terminated, tool, workflow
 
 TEXT = b"x" * 100_000
 
@@ -91,3 +92,21 @@ def test_a_file_that_an_expression_made_for_a_container_goes(testbed):
         document = workflow(trial, steps, requirements={"InlineJavascriptRequirement": {}})
         ended(trial.start([*RUN, "cwltool", "--disable-pull", document]))
         assert list(trial.tmp.iterdir()) == []
+
+
+@pytest.mark.parametrize("scratch", ["", "big.bam"])
+def test_a_steps_directories_go_by_the_time_that_the_next_one_runs(trial, scratch):
+    first = f'echo "$TMPDIR" >{trial.directory}/first; touch "$TMPDIR/{scratch}"'
+    # Only an empty directory may last into the next step's first moment.
+    second = f'[ -e "$(cat {trial.directory}/first)/big.bam" ] || touch {trial.mark}.ready.1'
+    one = tool(trial, first, "one.cwl", outputs={"o": "stdout"})
+    two = tool(trial, f"{second}; sleep 1000", "two.cwl", inputs={"i": "File"})
+    steps = {
+        "one": {"run": str(one), "in": {}, "out": ["o"]},
+        "two": {"run": str(two), "in": {"i": "one/o"}, "out": []},
+    }
+    run = trial.start([*RUN, "cwltool", workflow(trial, steps)])
+    run.wait_ready()
+    directory = Path((trial.directory / "first").read_text().strip())
+    run.wait_until(lambda: not directory.exists(), "its removal")
+    terminated(run)
