@@ -62,7 +62,10 @@ def _remove(docker: Engine, count: int) -> float:
 
 
 def _remove_steps(docker: Engine, count: int) -> float:
-    """A step's container also has mounts, `--rm` and an attached client."""
+    """The engine's part of a cancel: it removes, lists what is left, and says which engine it is.
+
+    A step's container also has mounts, `--rm` and an attached client.
+    """
     with new_trial(docker) as trial:
         run = _start(trial, docker, PLUGIN, count)
         for process in run.processes():  # so that nothing but the engine and its clients takes part
@@ -71,7 +74,8 @@ def _remove_steps(docker: Engine, count: int) -> float:
             elif process.name != "docker":
                 run.signal_descendant(process, signal.SIGSTOP)
         ids = [leftover.split()[1] for leftover in docker.leftovers(trial)]
-        return time_command(trial, ["docker", "rm", "--force", *ids])[0]
+        script = 'docker rm --force --volumes "$@" && docker ps --all && docker info -f {{.ID}}'
+        return time_command(trial, ["sh", "-c", script, "sh", *ids])[0]
 
 
 def term_containers(bench: Bench) -> Iterator[Row]:
@@ -85,4 +89,4 @@ def term_containers(bench: Bench) -> Iterator[Row]:
     target = Target("times", 1.25, statistics.median(floor), "one `docker rm -f` of as many")
     label = f"{count} containers, end of the grace period to runner exit"
     yield Row(label, plugin, target, stock, bound=EXIT_BOUND)
-    yield Row(f"One `docker rm -f` of {count} steps' own containers", alike)
+    yield Row(f"Docker alone: remove {count} steps' containers, list, and identify itself", alike)
