@@ -16,6 +16,7 @@ from .process_table import ProcessTable
 _PIDS_CANNOT_WRAP_WITHIN = 5.0
 _MOST_NEW_PIDS = 2000
 _FORKS_IN_FLIGHT = 16
+_MOST_ROUNDS = 100
 
 
 class PosixTree(Tree):
@@ -116,6 +117,7 @@ class RememberedTree(PosixTree):
         self._mark, self._since = traces.mark, traces.since
         self._first = traces.known[0][0] if traces.known else 0
         self._watched: set[int] = set()
+        self._has_caught_up = True
 
     def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
         child = super().spawn(argv, mark, own_group, **popen)
@@ -126,15 +128,40 @@ class RememberedTree(PosixTree):
 
     def members(self, thorough: bool = False) -> list[Process]:
         self._reactor.reap()
+        newest = self._system.newest_pid()
         # A keeper is in its tool's group while it lends the terminal, and is no member for that.
-        return self.members_in(ProcessTable(p for p in self._look() if p.pid != os.getpid()))
+        found = self.members_in(ProcessTable(p for p in self._look() if p.pid != os.getpid()))
+        if self._mark and newest:
+            found += (p for p in self._born_since(newest) if p.identity not in self._known)
+            self._known.update(process.identity for process in found)
+        return found
+
+    def _born_since(self, newest: int) -> list[Process]:
+        """The marked processes that a look may have missed, if it began when that pid was newest.
+
+        A process can fork after we list /proc, and exit before we read its mark. Its child has a
+        later pid, so we follow the pids until no more have been given out.
+        """
+        found: list[Process] = []
+        done = max(1, newest - _FORKS_IN_FLIGHT)
+        for _ in range(_MOST_ROUNDS):
+            now = self._system.newest_pid() or 0
+            self._has_caught_up = now == done
+            if now <= done:  # If it is less, the pids have come round, and this look is no proof.
+                break
+            born = filter(None, map(self._system.process, range(done + 1, now + 1)))
+            found += (p for p in born if p.pid != os.getpid() and self._has_mark(p))
+            done = now
+        return found
+
+    def _has_mark(self, process: Process) -> bool:
+        is_young = process.start >= self._since or process.start < 0
+        return bool(self._mark and is_young and self._system.has_mark(process, self._mark))
 
     def members_in(self, table: ProcessTable) -> list[Process]:
         """The members in this look at the process table, which are remembered for the next."""
         known = [process for identity in self._known if (process := table.find(identity))]
-        if mark := self._mark:
-            young = (p for p in table if p.start >= self._since or p.start < 0)
-            known += (process for process in young if self._system.has_mark(process, mark))
+        known += filter(self._has_mark, table)
         found = table.families(known)
         # A group's id may pass to a stranger once the group is empty. So a group counts only while
         # it holds a proved member, or while we have watched it without a break since its birth.
@@ -147,7 +174,7 @@ class RememberedTree(PosixTree):
         return found
 
     def is_empty(self) -> bool:
-        return not self.members()
+        return not self.members() and self._has_caught_up
 
 
 class InheritedTree(RememberedTree):

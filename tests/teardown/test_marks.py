@@ -1,6 +1,8 @@
 """`reap` finds a step's processes by the mark that they inherit, though nobody ever saw them."""
 
+import fcntl
 import json
+import sys
 
 import pytest
 from support import (
@@ -49,6 +51,22 @@ def test_without_the_mark_it_would_be_missed(trial):
     entry.write_text(json.dumps(data))
     command(trial, "reap")
     assert names(run) == ["sleep"]
+
+
+@pytest.mark.parametrize("life", [0, 0.002, 0.02])
+def test_one_that_keeps_forking_is_ended_or_named(trial, life):
+    hop = (
+        "import os, time\nopen('mark.ready.1', 'w')\nfor _ in range(10**5):\n"
+        f" os.fork() and os._exit(0)\n os.setsid()\n time.sleep({life})"
+    )
+    script = f'exec 9>held; flock 9; {sys.executable} -c "{hop}"; exec sleep 1000 9>&-'
+    run = shell(trial, script, "--grace=0.3")
+    run.wait_ready()
+    kill_unseen(trial, run)
+    reap = trial.start(["cwl-cleanup", "reap", "--json"], no_engines(trial)).wait()
+    if not json.loads(reap.stdout)["unconfirmed"]:
+        with open(trial.directory / "held") as held:  # A scan of ours could miss it just the same.
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_the_outer_run_knows_a_nested_runs_processes(trial):
