@@ -12,6 +12,7 @@ from signal import SIGKILL
 
 from ..endings import describe_status, leaked
 from ..harness import Outcome, Run, Trial
+from ..harness.proctable import is_dying
 from ..harness.run import PATIENCE
 from . import ours, outputs, report_truth
 from .disturbance import Disturbance
@@ -79,6 +80,11 @@ class _Experiment:
             self._wait_moment(run)
             done.deliver(run)
             outcome = run.wait(self._patience + PATIENCE * (plan.ending == "none"))
+        if outcome.status is None and done.did("hung-store") and is_dying(run.pid):
+            # A call that the mount's daemon took before it was stopped outlasts even a KILL.
+            self.result.checks.append("held by the kernel")
+            done.lift()
+            outcome = run.wait(self._patience)
         self.result.status, self.result.struck = outcome.status, list(done.struck)
         if outcome.status is None:
             self._blame("the run", [f"did not exit in time: {', '.join(map(str, outcome.left))}"])

@@ -1,10 +1,12 @@
 """The process table, read straight from /proc."""
 
 import os
+import signal
 from collections import defaultdict
 from typing import NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_PF_EXITING = 4
 
 
 class Process(NamedTuple):
@@ -47,6 +49,17 @@ def look_up(pid: int) -> Process | None:
         started=int(fields[19]),
         cpu=(int(fields[11]) + int(fields[12])) / _TICKS,
     )
+
+
+def is_dying(pid: int) -> bool:
+    """Whether it will never run again, and only waits for the kernel to let it go.
+
+    Any fatal signal, and an exit too, shows as a pending KILL in the process's other threads.
+    """
+    threads = (_read(pid, f"task/{name}/stat") for name in os.listdir(f"/proc/{pid}/task"))
+    stats = [stat.rpartition(")")[2].split() for stat in threads if stat]
+    has_kill = any(int(fields[28]) >> (signal.SIGKILL - 1) & 1 for fields in stats)
+    return has_kill or all(int(fields[6]) & _PF_EXITING for fields in stats)
 
 
 def descendants(root: int) -> list[Process]:
