@@ -89,7 +89,7 @@ class Handles(TypedDict):
 
 
 class ProcessScan(TypedDict):
-    """One look at the process table: when, the newest pid at that time, and a step's pids."""
+    """One look at the process table: when, the newest pid then, and which may be a step's."""
 
     at: float
     newest: int | None
@@ -277,7 +277,9 @@ class Taken(TypedDict):
     """The keeper is about to start a step that came on its line from the runner."""
 
     type: Literal["taken"]
-    start: Start
+    step: StepRecord
+    env: dict[str, str]
+    """The tool's environment."""
 
 
 class Changed(TypedDict):

@@ -20,6 +20,7 @@ from ..core.messages import (
     KeeperToWarden,
     ProcessAttributes,
     Start,
+    Taken,
     WardenToKeeper,
     Warn,
     is_uneventful,
@@ -31,7 +32,7 @@ from ..system.channel import Channel, close_all, encode
 from ..system.interface import Result
 from ..system.reactor import Reactor
 from .config import KeeperConfig
-from .keeper import Keeper
+from .keeper import Keeper, tool_environment
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12
@@ -155,7 +156,8 @@ class _ForkedKeeper(Keeper):
         stdio = self._line.take_stdio(start)
         self._channel.read_waiting()  # The run may have been cancelled.
         # The warden must be able to read of the step before it has a process, in case we die.
-        if self._is_dismissed or not self._channel.send_and_wait({"type": "taken", "start": start}):
+        taken = Taken(type="taken", step=start["step"], env=tool_environment(start["launch"]))
+        if self._is_dismissed or not self._channel.send_and_wait(taken):
             close_all(stdio)
         else:
             self._step_came_on_line = True

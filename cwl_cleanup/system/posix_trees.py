@@ -11,11 +11,10 @@ from typing import Any
 from ..core.messages import ProcessScan
 from .interface import DENIED, SENT, Child, EventLoop, Inheritance, Process, Traces, Tree
 from .posix import Posix
-from .process_table import ProcessTable
+from .process_table import FORKS_IN_FLIGHT, ProcessTable
 
 _PIDS_CANNOT_WRAP_WITHIN = 5.0
 _MOST_NEW_PIDS = 2000
-_FORKS_IN_FLIGHT = 16
 _MOST_ROUNDS = 100
 
 
@@ -83,9 +82,11 @@ class AdoptingTree(PosixTree):
             return []
         at, newest = time.monotonic(), self._system.newest_pid()
         pids = None if thorough or self._system.hides_processes else self._candidates(at, newest)
-        table = self._look() if pids is None else map(self._system.process, pids)
-        found = ProcessTable(filter(None, table)).below(os.getpid(), skip=self._reactor.helpers)
-        self._scan = {"at": at, "newest": newest, "pids": [process.pid for process in found]}
+        look = self._look() if pids is None else map(self._system.process, pids)
+        table = ProcessTable(filter(None, look))
+        found = table.below(os.getpid(), skip=self._reactor.helpers)
+        possible = [process.pid for process in found] + table.maybe_unborn(newest)
+        self._scan = {"at": at, "newest": newest, "pids": possible}
         return found
 
     def _candidates(self, now: float, newest: int | None) -> set[int] | None:
@@ -95,7 +96,7 @@ class AdoptingTree(PosixTree):
             return None
         if not 0 <= newest - last["newest"] <= _MOST_NEW_PIDS:
             return None
-        return {*last["pids"], *range(max(2, last["newest"] - _FORKS_IN_FLIGHT), newest + 1)}
+        return {*last["pids"], *range(last["newest"] + 1, newest + 1)}
 
     def is_empty(self) -> bool:
         self._reactor.reap()
@@ -143,7 +144,7 @@ class RememberedTree(PosixTree):
         later pid, so we follow the pids until no more have been given out.
         """
         found: list[Process] = []
-        done = max(1, newest - _FORKS_IN_FLIGHT)
+        done = max(1, newest - FORKS_IN_FLIGHT)
         for _ in range(_MOST_ROUNDS):
             now = self._system.newest_pid() or 0
             self._has_caught_up = now == done

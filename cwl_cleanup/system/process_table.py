@@ -7,6 +7,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from .interface import Process
 
+FORKS_IN_FLIGHT = 16
+"""So many of the newest pids may belong to forks that the process table does not show yet."""
+
 
 class ProcessTable:
     """An index of processes by pid and by parent. It never looks at the system again."""
@@ -50,3 +53,8 @@ class ProcessTable:
     def in_groups(self, groups: Container[int]) -> list[Process]:
         """The members of these process groups."""
         return [process for process in self._by_pid.values() if process.group in groups]
+
+    def maybe_unborn(self, newest: int | None) -> list[int]:
+        """The pids that a later look must try again, if this one began when that pid was newest."""
+        latest = range(max(2, newest - FORKS_IN_FLIGHT), newest + 1) if newest else ()
+        return [pid for pid in latest if pid not in self._by_pid]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from ..core.messages import Ended, KeeperToWarden, ProcessAttributes, Start, WardenToKeeper
+from ..core.messages import Ended, KeeperToWarden, ProcessAttributes, WardenToKeeper
+from ..core.records import StepRecord
 from ..keeper.keeper import Keeper
 from ..system import system
 from ..system.channel import Channel
@@ -12,7 +13,10 @@ from .rescue import Rescue
 
 
 class Member:
-    """A process behind a `channel`, or on Windows an object."""
+    """A process behind a `channel`, or on Windows an object.
+
+    Keep it small: every later keeper is born with a copy, which slows its fork and its exit.
+    """
 
     def __init__(self, number: int, attributes: ProcessAttributes, unreaped: set[int]) -> None:
         self._unreaped = unreaped
@@ -21,7 +25,9 @@ class Member:
         self.pid = os.getpid()
         self.channel: Channel[KeeperToWarden, WardenToKeeper] | None = None
         self.local: Keeper | None = None
-        self.start: Start | None = None
+        self.step: StepRecord | None = None
+        self.env: dict[str, str] = {}
+        """The tool's, which ending its step needs if the keeper dies."""
         self.requested_grace: float | None = None
         self.rescue: Rescue | None = None
         self.line: int | None = None

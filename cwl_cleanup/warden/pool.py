@@ -19,17 +19,18 @@ from ..core.messages import (
     Start,
     StepNews,
     StepOrder,
+    Taken,
     Unrecorded,
     is_uneventful,
     refusal,
     unhandled,
 )
-from ..core.records import FindingsRecord
+from ..core.records import FindingsRecord, StepRecord
 from ..core.registry import RunFolder
 from ..core.report import Findings
 from ..core.steps import grace_of
 from ..keeper.config import KeeperConfig
-from ..keeper.keeper import Keeper
+from ..keeper.keeper import Keeper, tool_environment
 from ..system import system
 from ..system.channel import Channel, close_all
 from ..system.interface import Identity, Inheritance
@@ -74,7 +75,8 @@ class KeeperPool:
         self._count = 0
         self._calls = SharedCalls(reactor)
         self._stopping: tuple[str, float | None] | None = None
-        self._user = system.process_attributes().get("user")
+        self._attributes = system.process_attributes()
+        self._user = self._attributes.get("user")
 
     @property
     def is_idle(self) -> bool:
@@ -99,8 +101,7 @@ class KeeperPool:
             close_all(stdio)
             self._forward(refusal(message["id"], error))
             return
-        member.start, member.requested_grace = message, None
-        self._busy[message["id"]] = member
+        self._assign(member, message["step"], tool_environment(message["launch"]))
         if message["opens_line"]:
             member.line = message["id"]
             self._with_line.add(member)
@@ -140,14 +141,12 @@ class KeeperPool:
         # One look at the process table for all: a look for each would grow with their square.
         at, newest = time.monotonic(), system.newest_pid()
         table = ProcessTable(system.processes()) if len(self._busy) > _FEW_STEPS else None
+        unborn = table.maybe_unborn(newest) if table else []
         for number, member in list(self._busy.items()):
             scan: ProcessScan | None = None
             if table:
-                scan = {
-                    "at": at,
-                    "newest": newest,
-                    "pids": [p.pid for p in table.below(member.pid)],
-                }
+                pids = [process.pid for process in table.below(member.pid)]
+                scan = {"at": at, "newest": newest, "pids": pids + unborn}
             self.pass_on(
                 {"type": "stop", "id": number, "reason": reason, "grace": grace, "scan": scan}
             )
@@ -180,8 +179,10 @@ class KeeperPool:
             if member.attributes == attributes:
                 return member
             member.retire()  # It would pass on a stale umask or limit.
+        if attributes != self._attributes:  # Otherwise the members share one copy.
+            self._attributes = attributes
         self._count += 1
-        member = Member(self._count, attributes, self._reactor.helpers)
+        member = Member(self._count, self._attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
             member.local = Keeper(self._reactor, self._folder, member.number, on_message)
@@ -192,9 +193,14 @@ class KeeperPool:
         member.channel = Channel(self._reactor, sock, on_message, lambda: self._on_death(member))
         return member
 
+    def _assign(self, member: Member, step: StepRecord, env: dict[str, str]) -> None:
+        member.step, member.env = step, env
+        member.requested_grace = member.withheld = None
+        self._busy[step["id"]] = member
+
     async def _kill_stuck_keepers(self, grace: float | None) -> None:
         self.catch_up()
-        steps = [member.start["step"] for member in self._busy.values() if member.start]
+        steps = [member.step for member in self._busy.values() if member.step]
         seconds = max((longest_teardown(step, grace) for step in steps), default=_EXITS_WITHIN)
         if not await self._reactor.until(lambda: self.is_idle, self._reactor.after(seconds)):
             for member in {*self._busy.values(), *self._with_line}:
@@ -205,14 +211,14 @@ class KeeperPool:
             case "call":
                 self._calls.add(message, member.send, alone=len(self._busy) == 1)
             case "taken":
-                self._on_taken(member, message["start"])
+                self._on_taken(member, message)
             case "changed":
-                if member.start:
-                    member.start["step"] = message["step"]
+                if member.step:
+                    member.step = message["step"]
             case "started":
-                if member.start and message["process"]:
-                    member.start["step"]["processes"] = [list(message["process"])]
-                    member.start["step"]["group"] = message["group"]
+                if member.step and message["process"]:
+                    member.step["processes"] = [list(message["process"])]
+                    member.step["group"] = message["group"]
                 self._forward(message)
             case "ended" | "refused":
                 self._on_step_over(member, message)
@@ -222,18 +228,17 @@ class KeeperPool:
                 unhandled(message)
         return True
 
-    def _on_taken(self, member: Member, start: Start) -> None:
-        member.start, member.requested_grace, member.withheld = start, None, None
+    def _on_taken(self, member: Member, taken: Taken) -> None:
+        self._assign(member, taken["step"], taken["env"])
         member.step_came_on_line = True
-        self._busy[start["id"]] = member
         if self._stopping:  # It took the step just before it read that it was dismissed.
-            reason, grace = self._stopping
+            number, (reason, grace) = taken["step"]["id"], self._stopping
             self.pass_on(
-                {"type": "stop", "id": start["id"], "reason": reason, "grace": grace, "scan": None}
+                {"type": "stop", "id": number, "reason": reason, "grace": grace, "scan": None}
             )
 
     def _on_step_over(self, member: Member, message: Ended | Refused) -> None:
-        member.start = None
+        member.step = None
         del self._busy[message["id"]]
         retired = False
         if message["type"] == "ended":
@@ -258,10 +263,16 @@ class KeeperPool:
         if member in self._idle:
             self._idle.remove(member)
             self._folder.remove(f"keeper-{member.number}")
-        if member.start:
-            grace = grace_of(member.start["step"], member.requested_grace)
+        if step := member.step:
+            grace = grace_of(step, member.requested_grace)
             member.rescue = Rescue(
-                self._reactor, self._folder, member.number, member.start, grace, self._inheritance
+                self._reactor,
+                self._folder,
+                member.number,
+                step,
+                member.env,
+                grace,
+                self._inheritance,
             )
             self._reactor.start(self._rescue(member, member.rescue))
         else:

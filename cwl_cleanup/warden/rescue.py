@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import time
 
-from ..core.messages import Ended, Start
-from ..core.records import FindingsRecord, KeeperEntry
+from ..core.messages import Ended
+from ..core.records import FindingsRecord, KeeperEntry, StepRecord
 from ..core.registry import RunFolder
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
-from ..keeper.keeper import tool_environment
 from ..system import system
 from ..system.interface import Identity, Inheritance
 from ..system.reactor import Reactor
@@ -30,20 +29,21 @@ class Rescue:
         reactor: Reactor,
         folder: RunFolder,
         number: int,
-        start: Start,
+        step: StepRecord,
+        env: dict[str, str],
         grace: float,
         inheritance: Inheritance,
     ) -> None:
-        """`number` is the dead keeper's, and `start` is the message that it was given."""
+        """`number` is the dead keeper's, `step` is what it last told us, `env` is the tool's."""
         self._reactor = reactor
         self._folder = folder
         self._entry = f"keeper-{number}"
-        self._launch = start["launch"]
+        self._env = env
         self._grace = Grace(reactor.clock, grace)
         # The keeper writes its entry before it tells us, so the entry may be the newer.
         entry = folder.read(self._entry, KeeperEntry)
         stored = entry["step"] if entry else None
-        self._step = stored if stored and stored["id"] == start["id"] else start["step"]
+        self._step = stored if stored and stored["id"] == step["id"] else step
         warden = system.process(os.getpid())
         assert warden
         self._warden = warden.identity
@@ -60,8 +60,7 @@ class Rescue:
         await self._reactor.until(
             lambda: keeper not in self._reactor.helpers, self._reactor.after(_EXITS_WITHIN)
         )
-        env = tool_environment(self._launch)
-        teardown = StepTeardown(self._reactor, self._tree, self._step, env, self._save)
+        teardown = StepTeardown(self._reactor, self._tree, self._step, self._env, self._save)
         teardown.left_alone = left_alone
         findings = await teardown.run(self._grace, unfinished=True)
         self._tree.close()
