@@ -1,7 +1,7 @@
 """steps.py WORKFLOW ROUNDS: print, as JSON, what one step costs on stock, in a scope, and at best.
 
-The last is with bare_keeper.py. They take turns within one process, so that the machine's drift
-falls on all alike.
+The best is with bare_keeper.py and minimal_keeper.py. All take turns within one process, so that
+the machine's drift falls on them alike.
 """
 
 import contextlib
@@ -24,6 +24,7 @@ import psutil
 from cwltool.factory import Factory
 
 import cwl_cleanup
+from cwl_cleanup.system import system
 
 _STEPS_IN_A_TURN = 50
 
@@ -32,19 +33,32 @@ def cpu_by_name() -> dict[str, float]:
     """Of our descendants, in seconds. schedstat is finer than the clock ticks that psutil has."""
     totals: dict[str, float] = defaultdict(float)
     for process in psutil.Process().children(recursive=True):
-        name = "node" if process.name().startswith("node") else process.name()
-        for thread in process.threads():
-            with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as counts:
-                totals[name] += int(counts.read().split()[0]) / 1e9
+        # A keeper's next process group is a zombie that may be reaped at any moment.
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            name = "node" if process.name().startswith("node") else process.name()
+            for thread in process.threads():
+                with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as counts:
+                    totals[name] += int(counts.read().split()[0]) / 1e9
     return totals
 
 
 @contextlib.contextmanager
-def through_bare_keeper(line: socket.socket) -> Iterator[None]:
+def keeper(kind: str) -> Iterator[socket.socket]:
+    line, theirs = socket.socketpair()
+    argv = [sys.executable, str(Path(__file__).with_name(f"{kind}_keeper.py"))]
+    process = subprocess.Popen([*argv, str(theirs.fileno())], pass_fds=[theirs.fileno()])
+    with process, line, theirs:
+        yield line
+
+
+@contextlib.contextmanager
+def through(line: socket.socket, checks_inheritance: bool) -> Iterator[None]:
     """As in a scope, the last step's directories are removed while the next step starts."""
     empty: list[str] = []
 
     def run_tool(argv: list[str], env: dict[str, str], cwd: str, **_: Any) -> int:
+        if checks_inheritance:  # A tool must get the umask and limits that the runner has now.
+            system.process_attributes()
         with open(os.devnull) as stdin:
             socket.send_fds(line, [json.dumps([argv, env, cwd]).encode()], [stdin.fileno(), 2])
         while empty:
@@ -59,11 +73,9 @@ def through_bare_keeper(line: socket.socket) -> Iterator[None]:
 def main(workflow: str, rounds: str) -> None:
     logging.getLogger("cwltool").setLevel(logging.ERROR)
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    sides = {"stock": contextvars.copy_context(), "bare": contextvars.copy_context()}
-    line, theirs = socket.socketpair()
-    argv = [sys.executable, "-IS", str(Path(__file__).with_name("bare_keeper.py"))]
-    keeper = subprocess.Popen([*argv, str(theirs.fileno())], pass_fds=[theirs.fileno()])
-    with keeper, line, theirs, cwl_cleanup.Scope():
+    sides = {side: contextvars.copy_context() for side in ("stock", "bare", "minimal")}
+    with keeper("bare") as bare, keeper("minimal") as minimal, cwl_cleanup.Scope():
+        lines = {"bare": bare, "minimal": minimal}
         sides["plugin"] = contextvars.copy_context()
         run = Factory().make(workflow)
         for context in sides.values():
@@ -72,7 +84,8 @@ def main(workflow: str, rounds: str) -> None:
             for side, context in sides.items():
                 before = cpu_by_name()
                 began, cpu = time.perf_counter(), time.process_time()
-                with through_bare_keeper(line) if side == "bare" else contextlib.nullcontext():
+                line = lines.get(side)
+                with through(line, line is minimal) if line else contextlib.nullcontext():
                     context.run(run, marks=["a"] * _STEPS_IN_A_TURN)
                 spent = {"wall": time.perf_counter() - began, "runner": time.process_time() - cpu}
                 spent |= {name: total - before[name] for name, total in cpu_by_name().items()}

@@ -52,8 +52,9 @@ def profile(bench: Bench) -> Iterator[Row]:
                 stock = [] if part.startswith("cwl-") else found["stock"][part]
                 yield Row(f"{step}: {what}", found["plugin"][part], stock=stock, plotted=False)
         if case == "true":
-            bare, stock = (found[side]["wall"] for side in ("bare", "stock"))
-            yield Row(f"{step}: time with a bare keeper", bare, stock=stock, plotted=False)
+            for kind in ("bare", "minimal"):
+                label, stock = f"{step}: time with a {kind} keeper", found["stock"]["wall"]
+                yield Row(label, found[kind]["wall"], stock=stock, plotted=False)
         steps = bench.size(500, 5)
         stock, plugin = bench.alternate(
             *((partial(_outside_steps, case, steps, on), 3) for on in (False, True))
