@@ -70,13 +70,18 @@ class Account:
         }
 
     def report_without_warden(
-        self, cause: Cause, exit_code: int | None, warn: Callable[[str], None]
+        self,
+        cause: Cause,
+        exit_code: int | None,
+        may_have_left_work: bool,
+        warn: Callable[[str], None],
     ) -> ReportRecord:
         """For when neither the warden nor its successor gave one. It writes the report's file."""
         info, why = self._info, "its warden gave no report; try `cwl-cleanup reap`"
-        self._findings.resources.append(
-            verdict.unconfirmed_outcome("run", info["name"], info["host"], why)
-        )
+        if may_have_left_work:
+            self._findings.resources.append(
+                verdict.unconfirmed_outcome("run", info["name"], info["host"], why)
+            )
         data = report.assemble(
             info, cause.at(time.time()), self._findings, self._acknowledgements, None, exit_code
         )

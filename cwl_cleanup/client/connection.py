@@ -61,6 +61,8 @@ class Connection:
         self.folder: str | None = None
         self.is_ready = threading.Event()
         """Set once the warden has answered, or has died."""
+        self.was_answered = False
+        """A warden answers before it starts anything, so one that never did has left nothing."""
         self.steps: dict[int, StepHandle] = {}
         """The steps that are not over."""
         self._hello = hello
@@ -253,6 +255,7 @@ class Connection:
                 self._answers[message["id"]].put(message["remaining"])
             case "ready":
                 self.folder = self._sampler.folder.path = message["folder"]
+                self.was_answered = True
                 self.is_ready.set()
             case "warning":
                 self._listener.warn(message["text"])

@@ -106,7 +106,7 @@ class Run:
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
         self._account = Account(self.info)
-        self._has_announced_cancel = False
+        self._has_announced_cancel = self._has_registered = False
 
         self.log = Log()
         try:
@@ -222,6 +222,7 @@ class Run:
 
     def register(self, record: ResourceRecord, key: str | None = None) -> Registration:
         """Call this before the resource exists. `resources/kinds.py` lists the kinds of record."""
+        self._has_registered = True
         registration = Registration(self._connection, key or str(self.next_number()))
         registration.update(record)
         return registration
@@ -295,8 +296,9 @@ class Run:
         self._connection.wait_closed(self._patience())
         self._unsubscribe()
         cause = self.cancellation.cause or self.ending
+        may_have_left_work = self._connection.was_answered or self._has_registered
         data = self._connection.report or self._account.report_without_warden(
-            cause, self._exit_code(), self.warn
+            cause, self._exit_code(), may_have_left_work, self.warn
         )
         self.report = Report(data)
         _open_runs.discard(self)
