@@ -7,7 +7,9 @@ descriptor away, so the runner's Python handlers write each signal there too.
 
 from __future__ import annotations
 
+import math
 import socket
+from collections import Counter
 from collections.abc import Callable
 
 from ..core.cause import Cause, signal_name
@@ -34,7 +36,8 @@ class RunnerSignals:
         self._cancel_signals = cancel_signals
         self._cancel = cancel
         self._on_job_control = on_job_control
-        self._first_at: dict[bool, float] = {}
+        self._first_at = math.inf
+        self._echoes_due: Counter[int] = Counter()
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self._read)
 
@@ -53,11 +56,17 @@ class RunnerSignals:
             if signal_name(number) in ("SIGTSTP", "SIGCONT"):
                 self._on_job_control(signal_name(number))
             elif signal_name(number) in self._cancel_signals:
-                # The two ways are counted apart. If the main thread is busy in C, one signal comes
-                # from the C handler now and from the Python one later, and is no second signal.
-                first_at = self._first_at.get(is_forwarded, arrived_by)
-                is_second = arrived_by > first_at + _ONE_SIGNAL_WITHIN
-                self._cancel(Cause.from_signal(number), 0 if is_second else None)
-                # Counted from now, because a slow disk may have held up that call, and the same
-                # signal's twin may have been waiting in the socket all the while.
-                self._first_at.setdefault(is_forwarded, self._reactor.clock())
+                if is_forwarded and self._echoes_due[number]:
+                    # The C handler has told us of this one. The Python one can run much later, so
+                    # its time says nothing about when the signal came.
+                    self._echoes_due[number] -= 1
+                else:
+                    self._echoes_due[number] += not is_forwarded
+                    self._on_cancel_signal(number, arrived_by)
+
+    def _on_cancel_signal(self, number: int, arrived_by: float) -> None:
+        is_second = arrived_by > self._first_at + _ONE_SIGNAL_WITHIN
+        self._cancel(Cause.from_signal(number), 0 if is_second else None)
+        # Counted from now, because a slow disk may have held up that call, and the same signal's
+        # twin may have been waiting in the socket all the while.
+        self._first_at = min(self._first_at, self._reactor.clock())
