@@ -229,12 +229,13 @@ class KeeperPool:
         return True
 
     def _on_taken(self, member: Member, taken: Taken) -> None:
-        self._assign(member, taken["step"], taken["env"])
+        step = taken["step"]
+        self._assign(member, step, taken["env"])
         member.step_came_on_line = True
         if self._stopping:  # It took the step just before it read that it was dismissed.
-            number, (reason, grace) = taken["step"]["id"], self._stopping
+            reason, grace = self._stopping
             self.pass_on(
-                {"type": "stop", "id": number, "reason": reason, "grace": grace, "scan": None}
+                {"type": "stop", "id": step["id"], "reason": reason, "grace": grace, "scan": None}
             )
 
     def _on_step_over(self, member: Member, message: Ended | Refused) -> None:

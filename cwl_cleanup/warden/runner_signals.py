@@ -56,15 +56,16 @@ class RunnerSignals:
             if signal_name(number) in ("SIGTSTP", "SIGCONT"):
                 self._on_job_control(signal_name(number))
             elif signal_name(number) in self._cancel_signals:
-                if is_forwarded and self._echoes_due[number]:
-                    # The C handler has told us of this one. The Python one can run much later, so
-                    # its time says nothing about when the signal came.
-                    self._echoes_due[number] -= 1
-                else:
-                    self._echoes_due[number] += not is_forwarded
-                    self._on_cancel_signal(number, arrived_by)
+                self._on_cancel_signal(number, is_forwarded, arrived_by)
 
-    def _on_cancel_signal(self, number: int, arrived_by: float) -> None:
+    def _on_cancel_signal(self, number: int, is_forwarded: bool, arrived_by: float) -> None:
+        if not is_forwarded:
+            self._echoes_due[number] += 1
+        elif self._echoes_due[number]:
+            # The C handler has told us of this one. The Python one can run much later, so its time
+            # says nothing about when the signal came.
+            self._echoes_due[number] -= 1
+            return
         is_second = arrived_by > self._first_at + _ONE_SIGNAL_WITHIN
         self._cancel(Cause.from_signal(number), 0 if is_second else None)
         # Counted from now, because a slow disk may have held up that call, and the same signal's

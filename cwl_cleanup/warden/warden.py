@@ -112,7 +112,7 @@ class Warden:
         self._follow_up = FollowUp(reactor, self._run, bool(hello.get("follow_up")), self._warn)
 
         reactor.on_error = self._on_task_error
-        # Start nothing before this. Without it, the runner takes it that nothing was started.
+        # Start nothing before this message: a runner that never gets it reports nothing as left.
         runner.send({"type": "ready", "folder": self._folder.path})
         RunnerSignals(reactor, signals, hello["signals"], self._cancel, self._pool.follow_runner)
         reactor.start(self._watch_runner())
