@@ -5,7 +5,7 @@ A real scheduler cannot be made to fail on demand, and Torque and LSF cannot be 
 
 import time
 
-from cwl_cleanup.resources import batch_records
+from cwl_cleanup.resources.batch import records as batch_records
 
 # The cancel command, the listing command, and one job of the listing.
 LISTINGS = {

@@ -33,7 +33,7 @@ def run_step(line: socket.socket, warden: socket.socket, entry: int) -> bool:
         (argv, env, cwd), (stdin, out) = json.loads(message), files
         warden.send(message)
         os.pwrite(entry, message, 0)
-        with marks.worn(marks.new() or 1):
+        with marks.applied(marks.new() or 1):
             tool = subprocess.Popen(
                 argv, env=env, cwd=cwd, stdin=stdin, stdout=out, stderr=out, process_group=group
             )

@@ -14,11 +14,11 @@ from ..core import settings, verdict
 from ..core.cause import CANCEL_COMMAND
 from ..core.errors import CleanupError
 from ..core.records import CancelRequest, ReportRecord, RunRecord
-from ..core.registry import Registry, RunFolder
 from ..core.report import Report
 from ..core.text import counted, listed, printable
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder
 from ..system.registry_access import open_registry, run_state
 from ..teardown.recover import recover
 from . import UNCONFIRMED_STATUS, lookup, output

@@ -16,13 +16,14 @@ from typing import Literal, TypedDict
 from ..core import kept, settings
 from ..core.errors import CleanupError
 from ..core.records import KeptOutput, ReportRecord
-from ..core.registry import Registry
 from ..core.report import kept_outputs
 from ..core.text import counted, size
 from ..system import system
+from ..system.deletion import Proof, delete
 from ..system.file_trees import Trees, mount_points, own_status
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
+from ..system.registry import Registry
 from ..system.registry_access import open_registry
 from . import UNCONFIRMED_STATUS, lookup, output
 
@@ -128,8 +129,8 @@ async def _visit(
             return "left", "its run is live, or still has something to `reap`", now.bytes
         if why := _why_unproved(entry, now.changed):
             return "left", why, now.bytes
-        if remove and not trees.remove(path):
-            return "failed", "part of it is a mount, or not ours to remove", now.bytes
+        if remove:
+            delete(path, Proof.OWN_DIRECTORY, progress)
         return "removed" if remove else "removable", None, now.bytes
 
     try:

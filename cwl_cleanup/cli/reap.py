@@ -13,11 +13,11 @@ from typing import cast
 
 from ..core import settings, verdict
 from ..core.records import Outcome, ReportRecord, ResourceRecord, RunRecord
-from ..core.registry import Registry, RunFolder
 from ..core.report import Report, describe
-from ..resources import directories, scratch
+from ..resources.files import directories, scratch
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder
 from ..system.registry_access import open_registry
 from ..teardown import labelled
 from ..teardown.recover import orphans, recover

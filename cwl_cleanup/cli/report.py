@@ -13,8 +13,8 @@ from ..core import verdict
 from ..core.cause import signal_name
 from ..core.errors import CleanupError
 from ..core.records import ReportRecord, RunHeading, StepRow
-from ..core.registry import Registry
 from ..core.text import counted, listed, size
+from ..system.registry import Registry
 from ..system.registry_access import open_registry
 from . import UNCONFIRMED_STATUS, lookup, output, timeline
 from .output import Line

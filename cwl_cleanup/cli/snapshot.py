@@ -7,16 +7,16 @@ from typing import Literal, TypedDict, cast
 
 from ..core import verdict
 from ..core.records import ResourceRecord, RunHeading, RunRecord, StepRecord, StoredIdentity
-from ..core.registry import RunFolder
 from ..core.report import heading
 from ..core.validation import Malformed
-from ..resources import batch_jobs
+from ..resources.batch import jobs as batch_jobs
 from ..resources.kinds import kind_of
 from ..system import system
 from ..system.interface import Process
 from ..system.process_table import ProcessTable
+from ..system.registry import RunFolder
 from ..system.registry_access import RunState, run_state
-from ..teardown import held
+from ..teardown import step_resources
 
 
 class Usage(TypedDict):
@@ -154,7 +154,9 @@ def _step(
         "memory": sum(process["memory"] for process in processes),
         "processes": processes,
         "containers": containers,
-        "resources": [{"kind": k, "description": text} for k, text in held.describe(step, members)],
+        "resources": [
+            {"kind": k, "description": text} for k, text in step_resources.describe(step, members)
+        ],
     }
 
 

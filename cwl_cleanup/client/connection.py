@@ -16,8 +16,17 @@ from typing import NamedTuple, Protocol
 
 from ..core import report
 from ..core.cause import WARDEN_DIED, Cause
-from ..core.messages import Hello, Launch, RunnerToWarden, Start, WardenToRunner, unhandled
-from ..core.records import FindingsRecord, ReportRecord
+from ..core.messages import (
+    End,
+    Hello,
+    Launch,
+    Register,
+    RunnerToWarden,
+    Start,
+    WardenToRunner,
+    unhandled,
+)
+from ..core.records import FindingsRecord, ReportRecord, ResourceRecord
 from ..core.validation import Malformed, parse
 from ..system import launch, system
 from ..system.channel import Receiver, close_all, encode
@@ -134,14 +143,23 @@ class Connection:
             close_all(files)
             self._abandon(step)
 
+    def register(self, key: str, record: ResourceRecord) -> bool:
+        """Block until the record is in the registry. False if the warden is gone."""
+        number = next(self._questions)
+        question: Register = {"type": "register", "id": number, "key": key, "resource": record}
+        return self._ask(question) is not None
+
     def end(self, keys: list[str], grace: float) -> list[str]:
         """Block while the warden ends these resources. Returns the keys not proved gone."""
         number = next(self._questions)
-        answer = self._answers[number] = queue.SimpleQueue()
-        data = encode({"type": "end", "id": number, "keys": keys, "grace": grace})
-        remaining = answer.get() if self._enqueue(_Outgoing(data)) else None
-        del self._answers[number]
+        remaining = self._ask({"type": "end", "id": number, "keys": keys, "grace": grace})
         return keys if remaining is None else remaining
+
+    def _ask(self, question: Register | End) -> list[str] | None:
+        answer = self._answers[question["id"]] = queue.SimpleQueue()
+        remaining = answer.get() if self._enqueue(_Outgoing(encode(question))) else None
+        del self._answers[question["id"]]
+        return remaining
 
     def signal_warden(self, name: str) -> None:
         """It is our unreaped child, so its pid cannot have passed to another process."""

@@ -40,7 +40,7 @@ def program_name(argv: Any) -> str:
     return os.path.basename((os.fsdecode(first).split() or [""])[0])
 
 
-class KeptPopen(subprocess.Popen):  # type: ignore[type-arg]
+class StepPopen(subprocess.Popen):  # type: ignore[type-arg]
     """It counts as running until nothing of its step is left. `Run.spawn` makes it.
 
     The methods that send a signal never block, and are safe in a signal handler.

@@ -25,15 +25,17 @@ from ..core.records import (
 from ..core.report import Report
 from ..core.settings import Settings
 from ..core.steps import StepSpec, allowance
+from ..core.text import printable
 from ..system import system
+from ..system.deletion import Proof, delete
 from ..system.registry_access import registry_root
-from .account import Account, new_run_info
 from .cancellation import Cancellation
 from .connection import Connection
 from .exits import exit_code, exit_status
+from .findings import RunnerFindings, new_run_info
 from .interrupts import uninterruptible
 from .log import Log
-from .popen import KeptPopen, program_name
+from .popen import StepPopen, program_name
 from .step import StepHandle
 
 # Beyond the longest grace period. The warden's own limits add up to less.
@@ -55,7 +57,7 @@ class Registration(NamedTuple):
 
     def update(self, record: ResourceRecord) -> None:
         """Replace its record."""
-        self.connection.send({"type": "register", "key": self.key, "resource": record})
+        self.connection.register(self.key, record)
 
     def release(self) -> None:
         """It is gone, or is to stay: the warden must not end it."""
@@ -105,8 +107,8 @@ class Run:
         self._numbers = itertools.count(1)
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
-        self._account = Account(self.info)
-        self._has_announced_cancel = self._has_registered = False
+        self._findings = RunnerFindings(self.info)
+        self._has_announced_cancel = False
 
         self.log = Log()
         try:
@@ -177,9 +179,17 @@ class Run:
         self.on_warning(text)
         self.log.say(text)
 
+    def delete(self, path: str, proof: Proof) -> bool:
+        """`deletion.delete` for what the run can go on without: a failure becomes a warning."""
+        try:
+            return delete(path, proof)
+        except OSError as error:
+            self.warn(printable(f"could not remove all of {path} ({error})"))
+            return False
+
     # Steps and other resources.
 
-    def spawn(self, spec: StepSpec, argv: Any, **options: Any) -> KeptPopen:
+    def spawn(self, spec: StepSpec, argv: Any, **options: Any) -> StepPopen:
         """`subprocess.Popen` under a keeper. It blocks until the command has started.
 
         Raises what `Popen` would, or `Cancelled`.
@@ -200,14 +210,12 @@ class Run:
                 "tool_env": spec.tool_env,
             }
             self._connection.start(step, launch, stdio)
-            if spec.meanwhile:
-                spec.meanwhile()
             step.answered.wait()
             if not step.pid:
                 self.check()
                 raise _start_error(step)
 
-        return KeptPopen(step, start, self._connection.post, self._check_if_open, argv, **options)
+        return StepPopen(step, start, self._connection.post, self._check_if_open, argv, **options)
 
     def _check_if_open(self) -> None:
         if not self.report:
@@ -221,19 +229,15 @@ class Run:
         )
 
     def register(self, record: ResourceRecord, key: str | None = None) -> Registration:
-        """Call this before the resource exists. `resources/kinds.py` lists the kinds of record."""
-        self._has_registered = True
-        registration = Registration(self._connection, key or str(self.next_number()))
-        registration.update(record)
-        return registration
+        """Call this before the resource exists. `resources/kinds.py` lists the kinds of record.
 
-    def wait_recorded(self) -> None:
-        """Block until all that was registered is in the registry, or the warden is dead.
-
-        Call it before making something that no keeper starts. The warden could be killed with the
-        record still unread, and then not even `reap` would know of the thing.
+        It blocks until the record is in the registry. If the warden has died, it raises
+        `Cancelled`, so that nothing is made of which not even `reap` would know.
         """
-        self._connection.end([], 0)
+        key = key or str(self.next_number())
+        if not self._connection.register(key, record):
+            raise Cancelled(str(self.cancellation.cause or "the run is over"))
+        return Registration(self._connection, key)
 
     def wake_warden(self) -> None:
         """Continue the warden, in case someone has stopped it."""
@@ -249,7 +253,7 @@ class Run:
         self, findings: FindingsRecord, acknowledgements: Iterable[Acknowledgement] = ()
     ) -> None:
         """Add to the report what happened on other nodes."""
-        self._account.add(findings, acknowledgements)
+        self._findings.add(findings, acknowledgements)
 
     # Ending.
 
@@ -290,19 +294,18 @@ class Run:
         self.cancellation.deliver()  # The warden must hear of a cancel before it hears this.
         cause = self.cancellation.cause or self.ending
         self._connection.post(
-            self._account.close_message(cause, self._ending_at, self._exit_code())
+            self._findings.close_message(cause, self._ending_at, self._exit_code())
         )
         self.wake_warden()
         self._connection.wait_closed(self._patience())
         self._unsubscribe()
         cause = self.cancellation.cause or self.ending
-        may_have_left_work = self._connection.was_answered or self._has_registered
-        data = self._connection.report or self._account.report_without_warden(
-            cause, self._exit_code(), may_have_left_work, self.warn
+        data = self._connection.report or self._findings.report_without_warden(
+            cause, self._exit_code(), self._connection.was_answered, self.warn
         )
         self.report = Report(data)
         _open_runs.discard(self)
-        for line in self._account.last_words(data, cause, bool(self.cancellation.cause)):
+        for line in self._findings.closing_lines(data, cause, bool(self.cancellation.cause)):
             self.log.say(line)
         self.log.close()
 

@@ -13,10 +13,10 @@ from collections.abc import Callable
 
 from ..core.messages import WantsTerminal
 from ..core.records import SampledStep, SampleEntry
-from ..core.registry import RunFolder, ignore
 from ..system import system
 from ..system.interface import TERMINAL_STOPS
 from ..system.process_table import ProcessTable
+from ..system.registry import RunFolder, ignore
 from .step import StepHandle
 
 _FIRST_AFTER = 0.1

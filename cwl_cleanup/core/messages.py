@@ -182,9 +182,10 @@ class Describe(TypedDict):
 
 
 class Register(TypedDict):
-    """Record a resource, or replace its record. It is ended with the run unless it is released."""
+    """Record a resource, or replace its record. `Answer` follows, once it is in the registry."""
 
     type: Literal["register"]
+    id: int
     key: str
     resource: ResourceRecord
 

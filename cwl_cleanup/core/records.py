@@ -351,7 +351,7 @@ class SubmissionRecord(TypedDict):
 
 
 class SharedMemoryRecord(TypedDict):
-    """A System V segment by its id, or with a `name` a file in /dev/shm by its inode."""
+    """A System V segment by its id. An earlier release also stored files, each with a `name`."""
 
     name: str | None
     id: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .messages import Outputs
@@ -36,8 +36,6 @@ class StepSpec(NamedTuple):
     outputs: Outputs | None = None
     tool_env: dict[str, str] | None = None
     """The tool's environment, if the command is a script that sets it."""
-    meanwhile: Callable[[], object] | None = None
-    """Work for the runner's thread while a keeper starts the command."""
 
     @classmethod
     def tool(cls, settings: Settings) -> StepSpec:

@@ -26,11 +26,11 @@ from ..core.messages import (
     is_uneventful,
     unhandled,
 )
-from ..core.registry import RunFolder
 from ..system import system
 from ..system.channel import Channel, close_all, encode
 from ..system.interface import Result
 from ..system.reactor import Reactor
+from ..system.registry import RunFolder
 from .config import KeeperConfig
 from .keeper import Keeper, tool_environment
 from .terminal import Terminal

@@ -19,7 +19,6 @@ from ..core.messages import (
     unhandled,
 )
 from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, StepState
-from ..core.registry import RunFolder
 from ..core.report import Findings
 from ..core.states import Grace
 from ..core.step_table import new_row
@@ -29,6 +28,7 @@ from ..system import system
 from ..system.channel import close_all, from_wire
 from ..system.interface import Child, Identity, Process, Tree, Usage
 from ..system.reactor import Reactor
+from ..system.registry import RunFolder
 from ..teardown.step import StepTeardown, must_be_stored
 from .leftovers import Harm, Leftovers
 

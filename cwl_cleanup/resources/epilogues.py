@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from ..core.records import Argv, ResourceRecord
 from ..core.states import Resource
 from .commands import Command
-from .interface import Host, Phase, ResourceKind
+from .interface import Phase, ResourceKind, TeardownContext
 
 _TIME_LIMIT = 30.0
 
@@ -31,12 +31,19 @@ class EpilogueKind(ResourceKind[EpilogueRecord]):
     is_shown_by_ps = False
     is_tried_once = True
 
-    def load(self, records: Mapping[str, EpilogueRecord], host: Host) -> Iterator[Resource]:
-        feed = json.dumps(host.draft_report()).encode()
+    def load(
+        self, records: Mapping[str, EpilogueRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
+        feed = json.dumps(context.draft_report()).encode()
         for key, record in records.items():
             # Our own working directory may be one that has just been removed.
             command = Command(
-                host.reactor, "epilogue", record["argv"], _TIME_LIMIT, directory=os.sep, feed=feed
+                context.reactor,
+                "epilogue",
+                record["argv"],
+                _TIME_LIMIT,
+                directory=os.sep,
+                feed=feed,
             )
             command.keys, command.count = [key], 0  # It ends nothing, so success is not reported.
             yield command

@@ -1,4 +1,4 @@
-"""What a kind of registered resource must provide. The warden and `reap` call it."""
+"""What each kind of resource must provide. A keeper, the warden and `reap` call it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Phase(enum.IntEnum):
     """What needs the finished report."""
 
 
-class Host(NamedTuple):
+class TeardownContext(NamedTuple):
     """What a resource may use of the process that ends it."""
 
     reactor: Reactor
@@ -62,7 +62,7 @@ class ResourceKind(ABC, Generic[R]):
     """If set, the record is removed before the attempt, so that `reap` never repeats it."""
 
     @abstractmethod
-    def load(self, records: Mapping[str, R], host: Host) -> Iterable[Resource]:
+    def load(self, records: Mapping[str, R], context: TeardownContext) -> Iterable[Resource]:
         """Resources whose `keys` cover the records. One may stand for many, to save calls.
 
         This must neither block nor end anything.
@@ -77,7 +77,10 @@ class ResourceKind(ABC, Generic[R]):
         return False
 
     def on_release(self, record: R) -> None:
-        """Remove whatever exists only to support the record, which has left the registry."""
+        """Remove whatever exists only to support the record, which has left the registry.
+
+        It may raise OSError.
+        """
 
 
 class Unprovable(Resource):
@@ -92,3 +95,12 @@ class Unprovable(Resource):
 
     async def wait_gone(self, deadline: Deadline) -> bool:
         return False
+
+
+class StepResource(Resource):
+    """One step's resource. It may come across things that it must leave, and has them named."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__(kind, name)
+        self.spared: dict[str, str] = {}
+        """The reason for leaving each, by the name that the report gives it."""

@@ -9,8 +9,11 @@ from typing import Any
 
 from ..core.records import ResourceRecord
 from ..core.validation import Malformed, validate
-from . import batch_jobs, directories, epilogues, scratch, secret_files, workers
+from . import epilogues
+from .batch import jobs as batch_jobs
+from .files import directories, scratch, secret_files
 from .interface import ResourceKind
+from .processes import workers
 
 KINDS: dict[str, ResourceKind[Any]] = {
     "batch-job": batch_jobs.BatchJobKind(),

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ..client.interrupts import uninterruptible
 from ..client.run import Registration, Run
-from ..resources import directories
-from ..system.file_trees import Trees
+from ..resources.files import directories
+from ..system.deletion import Proof
 
 
 class Transfer(NamedTuple):
@@ -43,7 +43,6 @@ class Delivery:
         if directory not in self._registered:
             record = directories.new_record(os.path.join(directory, self._prefix))
             self._registered[directory] = self._run.register(record)
-            self._run.wait_recorded()
         self._drafts.append(os.path.join(directory, f"{self._prefix}{len(self._drafts)}"))
         return self._drafts[-1]
 
@@ -51,16 +50,13 @@ class Delivery:
         """Make all the copies, and then all the renames. Raises OSError or `Cancelled`."""
         drafts = {t: self._copy(t) for t in transfers if not _can_rename(t)}
         self._run.check()
-        trees = Trees()
         for old in self._rename_all(transfers, drafts):
-            trees.remove(old)
+            self._run.delete(old, Proof.AS_STOCK)
 
     def remove_drafts(self) -> None:
         """After a failure: remove the partial copies now, without waiting for the warden."""
-        trees = Trees()
         for draft in self._drafts:
-            with contextlib.suppress(OSError):
-                trees.remove(draft)
+            self._run.delete(draft, Proof.OWN_DIRECTORY)
 
     def finish(self) -> None:
         """Every output is in place, and no draft is left."""

@@ -10,7 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from ..client import context
-from ..client.popen import KeptPopen
+from ..client.popen import StepPopen
 from ..client.run import Run
 from ..core.records import ContainerRecord
 from ..core.steps import StepSpec
@@ -29,7 +29,7 @@ _STARTERS = ("Popen", "run", "call", "check_call", "check_output")
 _warned: weakref.WeakSet[Run] = weakref.WeakSet()
 
 
-def spawn_helper(run: Run, argv: Any, options: Options) -> KeptPopen:
+def spawn_helper(run: Run, argv: Any, options: Options) -> StepPopen:
     """Start one of the runner's own commands, such as a probe or an image pull."""
     if options.get("stdin") is None:
         options["stdin"] = subprocess.DEVNULL
@@ -74,8 +74,8 @@ def is_bypassed(run: Run) -> bool:
 
 
 def _is_stock_popen(value: object) -> bool:
-    """`KeptPopen` is built on whatever `Popen` was when we were loaded."""
-    return value in KeptPopen.__mro__
+    """`StepPopen` is built on whatever `Popen` was when we were loaded."""
+    return value in StepPopen.__mro__
 
 
 def _calling(popen: Callable[..., Any], function: Any) -> Any:

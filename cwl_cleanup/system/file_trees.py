@@ -1,4 +1,4 @@
-"""Measuring and removing directory trees, in any process. Every function here blocks.
+"""Looking at directory trees, in any process. Every function here blocks.
 
 None follows a link or enters a mount. An event loop must call them through `run_isolated`.
 """
@@ -11,7 +11,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .isolated import Progress, ignore_progress
@@ -57,10 +57,8 @@ def _unescape(octal: re.Match[bytes]) -> bytes:
 class Trees:
     """One pass over some trees. The paths given to it must have no link above their last part."""
 
-    def __init__(self, progress: Progress = ignore_progress, spare: Collection[str] = ()) -> None:
-        """`remove` leaves the paths in `spare`, wherever it meets them."""
+    def __init__(self, progress: Progress = ignore_progress) -> None:
         self._progress = progress
-        self._spare = spare
 
     @functools.cached_property
     def _mounts(self) -> set[str]:
@@ -86,25 +84,6 @@ class Trees:
         entries = (entry for path in paths for entry in self._walk(path))
         return {os.path.realpath(path) for path, status in entries if stat.S_ISLNK(status.st_mode)}
 
-    def remove(self, path: str) -> bool:
-        """Remove a file or a tree, read-only or not. Returns whether all of it is gone."""
-        if path in self._mounts:
-            return False
-        self._progress(path)
-        with contextlib.suppress(OSError):
-            if path not in self._spare:
-                os.rmdir(path)  # Most are empty directories.
-                return True
-        try:
-            parent = _open_directory(os.path.dirname(path), None)
-        except FileNotFoundError:
-            return True
-        try:
-            self._remove(path, parent)
-        finally:
-            os.close(parent)
-        return not os.path.lexists(path)
-
     def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
         pending = [top]
         while pending:
@@ -116,41 +95,3 @@ class Trees:
                     yield path, status
                     if stat.S_ISDIR(status.st_mode):
                         pending += (os.path.join(path, name) for name in os.listdir(path))
-
-    def _remove(self, path: str, parent: int) -> None:
-        """It works through descriptors, so that swapping a directory for a link leads nowhere."""
-        if path in self._mounts or path in self._spare:
-            return
-        self._progress(path)
-        name = os.path.basename(path)
-        with contextlib.suppress(OSError, RecursionError):
-            if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-                os.unlink(name, dir_fd=parent)
-                return
-            try:
-                fd = _open_directory(name, parent)
-            except PermissionError:
-                os.chmod(name, 0o700, dir_fd=parent)
-                fd = _open_directory(name, parent)
-            try:
-                if _mount_of(fd) != _mount_of(parent):  # It was mounted since we read the table.
-                    return
-                with contextlib.suppress(OSError):
-                    os.fchmod(fd, 0o700)
-                for inner in os.listdir(fd):
-                    self._remove(os.path.join(path, inner), fd)
-            finally:
-                os.close(fd)
-            os.rmdir(name, dir_fd=parent)
-
-
-def _open_directory(name: str, parent: int | None) -> int:
-    return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-
-
-def _mount_of(fd: int) -> object:
-    """A bind mount has the same device as its surroundings, so prefer the kernel's mount id."""
-    with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{fd}") as info:
-        if found := re.search(r"mnt_id:\s*(\d+)", info.read()):
-            return found[1]
-    return os.fstat(fd).st_dev

@@ -234,7 +234,7 @@ class Platform(ABC):
         """
         return
 
-    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
+    def marking(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
         """What this process starts meanwhile carries the mark."""
         return contextlib.nullcontext()
 

@@ -10,11 +10,10 @@ MARK = "cwl-warden"
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # The interpreter skips `site`, so it is told where this package is, and where psutil may be.
-# The module is the released entry point, which every release has.
 _BOOT = (
     "import sys; sys.path[:] = filter(None, sys.path); "
     "import os; sys.path += sys.argv[2].split(os.pathsep); "
-    "from cwl_cleanup.keeper.main import main; main(*sys.argv[3:])"
+    "from cwl_cleanup.warden.main import main; main(*sys.argv[3:])"
 )
 
 

@@ -30,7 +30,7 @@ class PosixTree(Tree):
 
     def spawn(self, argv: Sequence[Any], mark: int | None, own_group: bool, **popen: Any) -> Child:
         new_group = self._system.new_group() if own_group else contextlib.nullcontext()
-        with new_group as self.group, self._system.wearing(mark):
+        with new_group as self.group, self._system.marking(mark):
             child = self._reactor.start_child(argv, group=self.group, **popen)
         self._groups.update([self.group] if self.group else [])
         self._mark, self._first = mark, child.pid

@@ -136,7 +136,7 @@ class Reactor(Loop):
                 given.write(feed)
                 given.seek(0)
                 stdout = out if keep_output else subprocess.DEVNULL
-                with system.wearing(self.helper_mark):
+                with system.marking(self.helper_mark):
                     child = self.start_child(
                         argv, env=env, cwd=cwd, stdin=given, stdout=stdout, stderr=errors
                     )

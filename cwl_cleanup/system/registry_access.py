@@ -7,8 +7,8 @@ from typing import Literal
 
 from ..core.errors import CleanupError
 from ..core.records import HostIdentity, RunOwner
-from ..core.registry import OnError, Registry
 from . import system
+from .registry import OnError, Registry
 
 RunState = Literal["live", "orphaned", "foreign"]
 

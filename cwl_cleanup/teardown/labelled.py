@@ -7,7 +7,6 @@ import os
 import shutil
 
 from ..core.records import ContainerRecord, HostIdentity, Outcome
-from ..core.registry import Registry
 from ..core.settings import Settings
 from ..core.states import end
 from ..resources.containers import labels
@@ -16,6 +15,7 @@ from ..resources.containers.engine import ContainerEngine, new_record
 from ..resources.containers.inspection import Container, has_processes, labels_of, name_of
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry import Registry
 from ..system.registry_access import run_state
 
 ENGINES = ("docker", "podman")

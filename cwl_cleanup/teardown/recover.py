@@ -21,7 +21,6 @@ from ..core.records import (
     StepRecord,
     StoredIdentity,
 )
-from ..core.registry import Registry, RunFolder
 from ..core.settings import Settings
 from ..core.states import Grace
 from ..core.step_table import new_row
@@ -30,6 +29,7 @@ from ..system import system
 from ..system.interface import Process, Traces
 from ..system.locks import BackgroundLock
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder
 from ..system.registry_access import run_state
 from .run import RunTeardown
 from .step import Save, StepTeardown, sweep

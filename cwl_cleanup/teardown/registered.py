@@ -10,12 +10,12 @@ from typing import Any
 from ..core import verdict
 from ..core.loop import Deadline
 from ..core.records import ResourceEntry, ResourceRecord
-from ..core.registry import RunFolder
 from ..core.states import Resource, end
 from ..core.validation import Malformed
-from ..resources.interface import Host, Phase, ResourceKind, Unprovable
+from ..resources.interface import Phase, ResourceKind, TeardownContext, Unprovable
 from ..resources.kinds import KINDS, kind_of
 from ..system import system
+from ..system.registry import RunFolder
 
 # These are not registered, and may be using a directory just as a batch job may. A "run" is one
 # whose entries could not all be read.
@@ -29,10 +29,10 @@ class RunResources:
     finding and keeps its record. It never stops the others.
     """
 
-    def __init__(self, folder: RunFolder, host: Host) -> None:
+    def __init__(self, folder: RunFolder, context: TeardownContext) -> None:
         self._records: dict[str, ResourceRecord] = {}
         self._folder = folder
-        self._host = host._replace(
+        self._context = context._replace(
             is_work_gone=lambda: not self._may_have_work(), recorded_at=self._recorded_at
         )
         self._tried: set[str] = set()
@@ -53,7 +53,10 @@ class RunResources:
             if not self._folder.remove(f"resource-{key}"):
                 self._stale.add(key)
             if kind := _kind_if_known(record):
-                kind.on_release(record)
+                try:
+                    kind.on_release(record)
+                except OSError as error:
+                    self._folder.on_error(str(error))
 
     def read_folder(self) -> None:
         """Take on the records that are on disk and that this process did not write."""
@@ -63,11 +66,13 @@ class RunResources:
 
     async def end_now(self, keys: list[str], grace: Deadline) -> list[str]:
         """End these while the run goes on. Returns the keys of those that are not proved gone."""
-        return await self._end_together(keys, grace, self._host._replace(leader_has_asked=True))
+        return await self._end_together(keys, grace, self._context._replace(leader_has_asked=True))
 
-    async def _end_together(self, keys: list[str], grace: Deadline, host: Host) -> list[str]:
-        resources = self._load(keys, host)
-        await self._host.reactor.together(self._end(resource, grace) for resource in resources)
+    async def _end_together(
+        self, keys: list[str], grace: Deadline, context: TeardownContext
+    ) -> list[str]:
+        resources = self._load(keys, context)
+        await self._context.reactor.together(self._end(resource, grace) for resource in resources)
         doubtful = {key for r in resources if r.state != "gone" for key in r.remaining() or r.keys}
         return [key for key in keys if key in doubtful or key in self._records]
 
@@ -78,11 +83,11 @@ class RunResources:
             try:
                 await steps
             finally:
-                await self._end_together(self._keys(Phase.WORK), grace, self._host)
+                await self._end_together(self._keys(Phase.WORK), grace, self._context)
 
         ready = self._keys(Phase.WORK, lambda kind, record: not kind.must_wait_for_steps(record))
-        at_once = self._end_together(ready, grace, self._host)
-        await self._host.reactor.together([at_once, end_steps_then_the_rest()])
+        at_once = self._end_together(ready, grace, self._context)
+        await self._context.reactor.together([at_once, end_steps_then_the_rest()])
 
     async def end_rest(self) -> None:
         """After `end_work`: name the records that no kind can take, and run the later phases."""
@@ -98,7 +103,7 @@ class RunResources:
 
     def _may_have_work(self) -> bool:
         work = {*_OTHER_WORK, *(name for name, kind in KINDS.items() if kind.phase is Phase.WORK)}
-        return any(o["kind"] in work for o in verdict.unproved(self._host.findings.resources))
+        return any(o["kind"] in work for o in verdict.unproved(self._context.findings.resources))
 
     def _keys(
         self, phase: Phase, test: Callable[[ResourceKind[Any], Any], bool] = lambda *_: True
@@ -107,17 +112,19 @@ class RunResources:
         return [key for key, r, kind in kinds if kind and kind.phase is phase and test(kind, r)]
 
     async def _end_each(self, keys: list[str]) -> None:
-        for resource in self._load(keys, self._host):
-            await self._end(resource, self._host.reactor.after(0))
+        for resource in self._load(keys, self._context):
+            await self._end(resource, self._context.reactor.after(0))
 
     async def _end(self, resource: Resource, grace: Deadline) -> None:
-        await end(resource, self._host.reactor, grace)
+        await end(resource, self._context.reactor, grace)
         if resource.count or resource.state != "gone":
-            self._host.findings.resources.append(resource.outcome(system.host_identity()["host"]))
+            self._context.findings.resources.append(
+                resource.outcome(system.host_identity()["host"])
+            )
         for key in set(resource.keys) - set(resource.remaining()):
             self.release(key)
 
-    def _load(self, keys: Iterable[str], host: Host) -> list[Resource]:
+    def _load(self, keys: Iterable[str], context: TeardownContext) -> list[Resource]:
         resources: list[Resource] = []
         by_kind: defaultdict[ResourceKind[Any], dict[str, ResourceRecord]] = defaultdict(dict)
         for key in keys:
@@ -128,19 +135,21 @@ class RunResources:
                 except Malformed as error:
                     resources.append(self._unprovable(key, str(error)))
         for kind, records in by_kind.items():
-            resources += self._load_kind(kind, records, host)
+            resources += self._load_kind(kind, records, context)
         return resources
 
     def _load_kind(
-        self, kind: ResourceKind[Any], records: dict[str, ResourceRecord], host: Host
+        self, kind: ResourceKind[Any], records: dict[str, ResourceRecord], context: TeardownContext
     ) -> list[Resource]:
         try:
-            resources = list(kind.load(records, host))
+            resources = list(kind.load(records, context))
         except Exception as error:
             if len(records) == 1:
                 return [self._unprovable(key, repr(error)) for key in records]
             # Only the record that is at fault may be left unconfirmed.
-            return [r for key in records for r in self._load_kind(kind, {key: records[key]}, host)]
+            return [
+                r for key in records for r in self._load_kind(kind, {key: records[key]}, context)
+            ]
         missed = records.keys() - {key for resource in resources for key in resource.keys}
         for key in records.keys() - missed if kind.is_tried_once else ():
             self.release(key)

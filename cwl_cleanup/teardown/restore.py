@@ -11,14 +11,14 @@ import sys
 from typing import TypedDict
 
 from ..core.records import RunRecord
-from ..core.registry import ignore
 from ..core.report import Report
 from ..core.validation import parse
-from ..resources.batch_records import BatchJobRecord, issue_number_in
-from ..resources.schedulers import SCHEDULERS
-from ..resources.schedulers.interface import Query
+from ..resources.batch.records import BatchJobRecord, issue_number_in
+from ..resources.batch.schedulers import SCHEDULERS
+from ..resources.batch.schedulers.interface import Query
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry import ignore
 from ..system.registry_access import open_registry, run_state
 from .recover import recover
 

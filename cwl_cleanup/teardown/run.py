@@ -9,13 +9,13 @@ from typing import Any
 from ..core import report, verdict
 from ..core.loop import Deadline
 from ..core.records import Acknowledgement, KeeperEntry, Outcome, ReportRecord, RunRecord
-from ..core.registry import Registry, RunFolder, write_report_file
 from ..core.report import Findings
 from ..core.steps import allowance
 from ..core.text import listed
-from ..resources.interface import Host
+from ..resources.interface import TeardownContext
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder, write_report_file
 from . import kept
 from .registered import RunResources
 
@@ -39,7 +39,7 @@ class RunTeardown:
         self.acknowledgements: Sequence[Acknowledgement] = ()
         self.reported: set[str] = set()
         """The keepers' entries that need not be read, because their findings came by socket."""
-        self.resources = RunResources(folder, Host(reactor, self.findings, self._draft))
+        self.resources = RunResources(folder, TeardownContext(reactor, self.findings, self._draft))
         self._unknown: list[str] = []
         self._reactor = reactor
         self._registry = registry

@@ -20,12 +20,12 @@ from ..core.steps import StepSpec, allowance
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
+from ..resources.interface import StepResource
 from ..resources.processes.roles import ENGINE, SPARED
 from ..resources.processes.tree import Processes
-from ..resources.step_resource import StepResource
 from ..system.interface import Identity, Process, Tree
 from ..system.reactor import Reactor
-from .held import Held, untraced
+from .step_resources import StepResources, untraced
 
 _MOST_RECORDED = 500
 _PROOFS_TAKE_UP_TO = 45.0
@@ -88,7 +88,9 @@ class StepTeardown:
         self._step = step
         self._env = env
         self._save = save
-        self._held = Held(reactor, tree, step, env, functools.partial(save, None), share)
+        self._resources = StepResources(
+            reactor, tree, step, env, functools.partial(save, None), share
+        )
         self._processes = self._new_sweep(is_last=False)
 
     def look(self) -> list[Process]:
@@ -127,14 +129,14 @@ class StepTeardown:
         # Of a step cut short we also report what left by itself, except the engine's own processes.
         expected = "container" if self._step["container"] else "process"
         living = self._processes.living
-        first = [self._processes, *self._containers(late=False), *self._held.jobs(living)]
-        builds = self._held.builds(living)
+        first = [self._processes, *self._containers(late=False), *self._resources.jobs(living)]
+        builds = self._resources.builds(living)
         self._spare(
             "container", untraced(living), "it may still run, and we cannot tell which it is"
         )
         # A step that finishes may leave shared memory on purpose, for the next to use.
         was_cut_short = unfinished or self._step.get("shared_memory")
-        memory = self._held.shared_memory(living) if was_cut_short else []
+        memory = self._resources.shared_memory(living) if was_cut_short else []
         self._processes.continue_unnotified()
         await self._end(first, grace, expected if unfinished else None)
         if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
@@ -205,7 +207,9 @@ class StepTeardown:
         # From 125 up, the status is the client's own, or that of a signal that may have been its.
         saw_exit = self.exit_status is not None and 0 <= self.exit_status < 125
         engine_processes = self._processes.roles[ENGINE]
-        return self._held.containers(engine_processes, late, self.client_exited_cleanly, saw_exit)
+        return self._resources.containers(
+            engine_processes, late, self.client_exited_cleanly, saw_exit
+        )
 
     def _spare(self, kind: str, names: list[str], why: str) -> None:
         self._findings.spared += (

@@ -15,8 +15,9 @@ from typing import cast
 
 from ..core.loop import Task
 from ..core.records import ResourceRecord, RunRecord
-from ..resources import batch_records, follow_up
-from ..resources.schedulers import SCHEDULERS
+from ..resources.batch import follow_up
+from ..resources.batch import records as batch_records
+from ..resources.batch.schedulers import SCHEDULERS
 from ..system.reactor import Reactor
 
 _RESTORE = "cwl_cleanup.teardown.restore"

@@ -13,18 +13,18 @@ from collections.abc import Callable
 
 from ..core.cause import WARDEN_DIED
 from ..core.records import RunRecord
-from ..core.registry import Registry, RunFolder, ignore
 from ..core.report import Report
 from ..core.settings import Settings
 from ..core.text import printable
 from ..system import system
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder, ignore
 from ..teardown.recover import neglected, recover, wait_for_keepers
 from .warden import serve
 
 
 def main(job: str, *arguments: str) -> None:
-    """Do the job, and exit. Every release must keep the jobs' names and arguments."""
+    """Do the job, and exit."""
     jobs: dict[str, Callable[..., None]] = {"guard": _serve, "reap": _reap, "take-over": _take_over}
     jobs[job](Reactor(), *arguments)
     sys.stdout.flush()

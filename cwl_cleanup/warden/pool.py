@@ -26,7 +26,6 @@ from ..core.messages import (
     unhandled,
 )
 from ..core.records import FindingsRecord, StepRecord
-from ..core.registry import RunFolder
 from ..core.report import Findings
 from ..core.steps import grace_of
 from ..keeper.config import KeeperConfig
@@ -36,8 +35,9 @@ from ..system.channel import Channel, close_all
 from ..system.interface import Identity, Inheritance
 from ..system.process_table import ProcessTable
 from ..system.reactor import Reactor
+from ..system.registry import RunFolder
 from ..teardown.step import longest_teardown, sweep
-from .member import Member
+from .keeper_handle import KeeperHandle
 from .rescue import Rescue
 from .shared_calls import SharedCalls
 
@@ -66,9 +66,9 @@ class KeeperPool:
         self._folder = folder
         self._config = config
         self._forward = forward
-        self._busy: dict[int, Member] = {}
-        self._idle: list[Member] = []
-        self._with_line: set[Member] = set()
+        self._busy: dict[int, KeeperHandle] = {}
+        self._idle: list[KeeperHandle] = []
+        self._with_line: set[KeeperHandle] = set()
         self._pids: set[int] = set()
         self._left_alone: set[Identity] = set()
         self._inheritance = Inheritance(self._knows_of_every_death)
@@ -170,7 +170,7 @@ class KeeperPool:
         tree = system.new_tree(self._reactor)
         return await sweep(self._reactor, tree, name, spare, self._left_alone)
 
-    def _take(self, attributes: ProcessAttributes) -> Member:
+    def _take(self, attributes: ProcessAttributes) -> KeeperHandle:
         if attributes.get("user") != self._user:  # The tool would get privileges that were dropped.
             why = "the runner's user or groups have changed since its scope opened"
             raise PermissionError(errno.EPERM, f"{why}; open the scope afterwards")
@@ -182,7 +182,7 @@ class KeeperPool:
         if attributes != self._attributes:  # Otherwise the members share one copy.
             self._attributes = attributes
         self._count += 1
-        member = Member(self._count, self._attributes, self._reactor.helpers)
+        member = KeeperHandle(self._count, self._attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, member)
         if not system.can_fork:
             member.local = Keeper(self._reactor, self._folder, member.number, on_message)
@@ -193,7 +193,7 @@ class KeeperPool:
         member.channel = Channel(self._reactor, sock, on_message, lambda: self._on_death(member))
         return member
 
-    def _assign(self, member: Member, step: StepRecord, env: dict[str, str]) -> None:
+    def _assign(self, member: KeeperHandle, step: StepRecord, env: dict[str, str]) -> None:
         member.step, member.env = step, env
         member.requested_grace = member.withheld = None
         self._busy[step["id"]] = member
@@ -206,7 +206,7 @@ class KeeperPool:
             for member in {*self._busy.values(), *self._with_line}:
                 member.send_signal("SIGKILL")  # Its step then falls to us.
 
-    def _on_message(self, member: Member, message: KeeperToWarden) -> bool:
+    def _on_message(self, member: KeeperHandle, message: KeeperToWarden) -> bool:
         match message["type"]:
             case "call":
                 self._calls.add(message, member.send, alone=len(self._busy) == 1)
@@ -228,7 +228,7 @@ class KeeperPool:
                 unhandled(message)
         return True
 
-    def _on_taken(self, member: Member, taken: Taken) -> None:
+    def _on_taken(self, member: KeeperHandle, taken: Taken) -> None:
         step = taken["step"]
         self._assign(member, step, taken["env"])
         member.step_came_on_line = True
@@ -238,7 +238,7 @@ class KeeperPool:
                 {"type": "stop", "id": step["id"], "reason": reason, "grace": grace, "scan": None}
             )
 
-    def _on_step_over(self, member: Member, message: Ended | Refused) -> None:
+    def _on_step_over(self, member: KeeperHandle, message: Ended | Refused) -> None:
         member.step = None
         del self._busy[message["id"]]
         retired = False
@@ -257,7 +257,7 @@ class KeeperPool:
                 self._idle.append(member)
         self._forward(message)
 
-    def _on_death(self, member: Member) -> None:
+    def _on_death(self, member: KeeperHandle) -> None:
         # It has closed its socket, so it is of no more use even if it has not exited.
         if member.pid in self._reactor.helpers and (process := system.process(member.pid)):
             system.send_signal(process, "SIGKILL")
@@ -279,11 +279,11 @@ class KeeperPool:
         else:
             self._close_line(member)
 
-    async def _rescue(self, member: Member, rescue: Rescue) -> None:
+    async def _rescue(self, member: KeeperHandle, rescue: Rescue) -> None:
         self._on_step_over(member, await rescue.run(member.pid, self._left_alone))
         self._close_line(member)
 
-    def _close_line(self, member: Member) -> None:
+    def _close_line(self, member: KeeperHandle) -> None:
         if member.line is not None:
             self._with_line.remove(member)
             if member.withheld:  # It may have died before it told the runner.

@@ -7,13 +7,13 @@ import time
 
 from ..core.messages import Ended
 from ..core.records import FindingsRecord, KeeperEntry, StepRecord
-from ..core.registry import RunFolder
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..system import system
 from ..system.interface import Identity, Inheritance
 from ..system.reactor import Reactor
+from ..system.registry import RunFolder
 from ..teardown.recover import traces
 from ..teardown.step import StepTeardown, must_be_stored
 

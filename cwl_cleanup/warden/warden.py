@@ -30,12 +30,12 @@ from ..core.messages import (
     unhandled,
 )
 from ..core.records import CancelRequest, RunRecord
-from ..core.registry import Registry, RunFolder, ignore
 from ..core.states import Grace
 from ..keeper.config import KeeperConfig
 from ..system import launch, system
 from ..system.channel import Channel, close_all
 from ..system.reactor import Reactor
+from ..system.registry import Registry, RunFolder, ignore
 from ..system.registry_access import open_registry
 from ..teardown.recover import neglected
 from ..teardown.run import RunTeardown
@@ -197,6 +197,7 @@ class Warden:
                 self._pool.pass_on(message)
             case "register":
                 self._teardown.resources.register(message["key"], message["resource"])
+                self._runner.send({"type": "answer", "id": message["id"], "remaining": []})
                 self._follow_up.on_resource(message["resource"])
             case "release":
                 self._teardown.resources.release(message["key"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import RUN, as_json, command, ended, reports, shell
 
-from cwl_cleanup.core.registry import HISTORY_LENGTH
+from cwl_cleanup.system.registry import HISTORY_LENGTH
 
 
 @pytest.fixture

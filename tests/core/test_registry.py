@@ -4,14 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cwl_cleanup.core import registry, validation
+from cwl_cleanup.core import validation
 from cwl_cleanup.core.cause import FINISHED
 from cwl_cleanup.core.records import CancelRequest, KeeperEntry
-from cwl_cleanup.core.registry import Registry, RunFolder
 from cwl_cleanup.core.report import Findings, assemble
 from cwl_cleanup.core.settings import Settings
 from cwl_cleanup.core.steps import StepSpec
 from cwl_cleanup.core.validation import Malformed
+from cwl_cleanup.system import registry
+from cwl_cleanup.system.registry import Registry, RunFolder
 
 STEP = StepSpec.tool(Settings()).to_record(1, "bwa")
 ENTRY = {

@@ -15,23 +15,24 @@ from stand_in_queue import Queue
 from support import ended, python
 
 from cwl_cleanup.core.validation import Malformed, validate
-from cwl_cleanup.resources import batch_jobs, directories, scratch
+from cwl_cleanup.resources.batch import jobs as batch_jobs
+from cwl_cleanup.resources.files import directories, scratch
 from cwl_cleanup.resources.kinds import KINDS, kind_of
 from cwl_cleanup.system import system
 
 # The warden's own code, in a process of its own, because a reactor reaps every child.
 END_THEM = """
     import json, sys
-    from cwl_cleanup.core.registry import RunFolder
+    from cwl_cleanup.system.registry import RunFolder
     from cwl_cleanup.core.report import Findings
-    from cwl_cleanup.resources.batch_queue import BatchJobs
-    from cwl_cleanup.resources.interface import Host
+    from cwl_cleanup.resources.batch.queue import BatchJobs
+    from cwl_cleanup.resources.interface import TeardownContext
     from cwl_cleanup.system.reactor import Reactor
     from cwl_cleanup.teardown.registered import RunResources
 
     BatchJobs.confirm_within = float(sys.argv[2])
     reactor, findings, folder = Reactor(), Findings(), RunFolder("folder", sys.exit)
-    resources = RunResources(folder, Host(reactor, findings, dict))
+    resources = RunResources(folder, TeardownContext(reactor, findings, dict))
     for key, record in json.loads(sys.argv[1]).items():
         resources.register(key, record)
     exec(sys.argv[3])

@@ -1,13 +1,10 @@
 import glob
-import os
 import signal
-import subprocess
 
 import pytest
 from support import RUN, as_json, ended, kill_all_of_ours, python, reports, tool
 
 from conformance.harness import Trial
-from cwl_cleanup.system.file_trees import Trees
 
 
 def files_under(directory):
@@ -102,46 +99,6 @@ def test_a_finished_steps_secret_file_stays_only_if_it_is_an_output(trial, glob)
     ended(trial.start([*RUN, "cwltool", "--cachedir=cache", document, job]))
     assert bool(list(trial.directory.glob("cache/*/key"))) == (glob != "result")
     assert (trial.directory / glob).read_text() == ("" if glob == "result" else "hunter2")
-
-
-def remove(prefix):
-    """Whether each of the directories whose names start with the prefix is now gone."""
-    return [Trees().remove(str(path)) for path in sorted(prefix.parent.glob(f"{prefix.name}*"))]
-
-
-def test_links_are_never_followed(tmp_path):
-    for name in ("precious", "tag1/inner", "other"):
-        (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "precious/data").touch()
-    (tmp_path / "tag1/inner/link").symlink_to(tmp_path / "precious")
-    (tmp_path / "tag1/inner").chmod(0o500)
-    (tmp_path / "tag2").symlink_to(tmp_path / "precious")
-    assert remove(tmp_path / "tag") == [True, True]
-    assert sorted(os.listdir(tmp_path)) == ["other", "precious"]
-    assert (tmp_path / "precious/data").exists()
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
-def test_an_empty_directory_stays_if_it_is_spared_or_only_linked_to(tmp_path):
-    for name in ("ours", "spared", "anothers"):
-        (tmp_path / name).mkdir()
-    (tmp_path / "link").symlink_to(tmp_path / "anothers")
-    trees = Trees(spare=[str(tmp_path / "spared")])
-    for name in ("ours", "spared", "link"):
-        trees.remove(str(tmp_path / name))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["anothers", "spared"]
-
-
-def test_a_bind_mount_is_never_crossed(tmp_path):
-    for name in ("precious", "tag1/mount"):
-        (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "precious/data").touch()
-    subprocess.run(["mount", "--bind", tmp_path / "precious", tmp_path / "tag1/mount"], check=True)
-    try:
-        assert remove(tmp_path / "tag") == [False]
-    finally:
-        subprocess.run(["umount", tmp_path / "tag1/mount"], check=True)
-    assert (tmp_path / "precious/data").exists()
 
 
 def test_a_dry_run_names_the_directories_and_leaves_them(trial):

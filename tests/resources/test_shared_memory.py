@@ -1,5 +1,6 @@
 """Shared memory, judged by the kernel's own listings, in namespaces that no other test shares."""
 
+import json
 import os
 import signal
 import sys
@@ -9,6 +10,7 @@ import pytest
 from support import RUN, ended, kill_all_of_ours, no_engines, reports, terminated
 
 from conformance.fixtures import unavailable
+from cwl_cleanup.system.linux.birth import birth_time
 
 # Each argument makes or attaches one: `sysv:KEY`, `posix:NAME`, or `peek:NAME`, which only maps it.
 TOOL = """
@@ -38,7 +40,7 @@ class Node:
         holder.wait_line("ready")
         self._trial = trial
         self._enter = ["nsenter", f"--target={holder.pid}", "-i", "-m", f"--wd={trial.directory}"]
-        self._files = Path(f"/proc/{holder.pid}/root/dev/shm")
+        self.files = Path(f"/proc/{holder.pid}/root/dev/shm")
         self.tool = [sys.executable, "-S", str(trial.write("tool.py", TOOL))]
 
     def start(self, *argv):
@@ -51,7 +53,7 @@ class Node:
 
     def left(self):
         segments = self.output("cat", "/proc/sysvipc/shm").splitlines()[1:]
-        return {line.split()[0] for line in segments} | set(os.listdir(self._files))
+        return {line.split()[0] for line in segments} | set(os.listdir(self.files))
 
 
 @pytest.fixture
@@ -65,15 +67,15 @@ def spared(trial):
     return sorted(entry["why"] for entry in reports(trial)[0]["spared"])
 
 
-def test_a_cancel_removes_what_the_tool_made_and_nothing_older_or_anothers(trial, node):
+def test_a_cancel_removes_the_tools_segment_and_only_names_its_file(trial, node):
     ended(node.start(*node.tool, "exit", "posix:older"))
     run = node.start(*RUN, *node.tool, "stay", "sysv:1", "posix:ours", "posix:older")
     node.start(*RUN, *node.tool, "stay", "sysv:2", "posix:another-runs")
-    assert "shared memory /dev/shm/ours" in node.output("cwl-cleanup", "ps")
+    assert "shared memory id" in node.output("cwl-cleanup", "ps")
     said = terminated(run).stderr
-    assert node.left() == {"older", "2", "another-runs"}
-    assert "2 shared memory segments" in said
-    assert "nothing is left running" in said
+    assert node.left() == {"older", "ours", "2", "another-runs"}
+    assert "1 shared memory segment" in said
+    assert "spared shared memory /dev/shm/ours; nothing else is left" in said
 
 
 def test_what_another_process_has_attached_is_named_and_left(trial, node):
@@ -81,15 +83,19 @@ def test_what_another_process_has_attached_is_named_and_left(trial, node):
     node.start(*node.tool, "stay", "sysv:1", "posix:ours")
     terminated(run)
     assert node.left() == {"1", "ours"}
-    assert spared(trial) == ["the step made it, but another process is using it"] * 2
+    assert spared(trial) == ["the step made it, but another process is using it"]
 
 
-def test_a_file_that_another_keeper_has_open_for_a_moment_still_goes(trial, node):
-    run = node.start(*RUN, *node.tool, "stay", "posix:ours", "posix:unopened")
-    looks = "exec 3</dev/shm/ours; echo ready; while [ -e /dev/shm/unopened ]; do sleep 0.01; done"
-    node.start("sh", "-c", looks)
-    assert "nothing is left running" in terminated(run).stderr
-    assert not node.left()
+def test_a_file_that_an_earlier_release_took_for_proved_is_only_named(trial, node):
+    run = node.start(*RUN, *node.tool, "stay", "posix:ours")
+    kill_all_of_ours(run)
+    (path,) = trial.registry.glob("live/*/keeper-*.json")
+    entry, file = json.loads(path.read_text()), str(node.files / "ours")
+    made = {"name": "ours", "id": os.stat(file).st_ino, "made": birth_time(file) or 0}
+    path.write_text(json.dumps({**entry, "step": {**entry["step"], "shared_memory": [made]}}))
+    node.output("cwl-cleanup", "reap")
+    assert node.left() == {"ours"}
+    assert ["not proved" in why for why in spared(trial)] == [True]
 
 
 def test_what_a_stranger_made_while_the_step_ran_is_named_and_left(trial, node):
@@ -119,7 +125,7 @@ def test_it_goes_after_a_kill_too(trial, node, killed):
         run.signal(signal.SIGKILL)
     else:
         kill_all_of_ours(run)
-        assert node.output("cwl-cleanup", "reap", "--dry-run").count("shared memory") == 2
+        assert node.output("cwl-cleanup", "reap", "--dry-run").count("shared memory") == 1
         node.output("cwl-cleanup", "reap")
     assert not run.wait_empty()
-    assert not node.left()
+    assert node.left() == {"ours"}

@@ -11,14 +11,15 @@ case "$*" in *" guard "*) kill -KILL $$ ;; esac
 exec {sys.executable} "$@"
 """
 PROGRAM = """
-    import sys, cwl_cleanup
+    import os, sys, cwl_cleanup
     from cwl_cleanup.client import context
-    from cwl_cleanup.resources import directories
+    from cwl_cleanup.resources.files import directories
     sys.executable = sys.argv[1]
     try:
         with cwl_cleanup.Scope(report="report.json") as scope:
             for path in sys.argv[2:]:
                 context.current().register(directories.new_record(path, exact=True))
+                os.mkdir(path)
             scope.spawn(["touch", "ran"]).wait()
     except cwl_cleanup.Cancelled:
         sys.exit(3)
@@ -39,6 +40,6 @@ def test_nothing_is_unconfirmed_since_it_started_nothing(trial):
     assert report_of(trial)["unconfirmed"] == []
 
 
-def test_the_run_is_unconfirmed_if_the_runner_had_registered_something(trial):
-    report = report_of(trial, trial.mkdir("scratch"))
-    assert [doubt["kind"] for doubt in report["unconfirmed"]] == ["run"]
+def test_no_resource_is_made_without_its_record(trial):
+    assert report_of(trial, trial.directory / "scratch")["unconfirmed"] == []
+    assert not (trial.directory / "scratch").exists()

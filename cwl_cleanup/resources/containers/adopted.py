@@ -211,5 +211,7 @@ def adopt(
         proof = ownership.Compose(client, family, directory, attachment.born, attachment.env)
     else:
         is_podman = identity.is_podman(client.engine[0], attachment.env)
-        proof = ownership.Run(client, family, directory, attachment.born, members, is_podman)
+        proof = ownership.Run(
+            client, family, directory, attachment.born, members, is_podman, step["directory"]
+        )
     return _Discovering(attachment, step, proof, save)

@@ -17,7 +17,7 @@ from ...core.records import BuildRecord, StepRecord
 from ...system import system
 from ...system.interface import Process
 from ...system.linux import namespaces
-from ..step_resource import StepResource
+from ..interface import StepResource
 from .attachment import Attachment
 from .engine import ContainerEngine
 from .inspection import Container, created, image_of

@@ -15,7 +15,7 @@ from ...system import system
 from ...system.interface import DENIED, Process, Traces, Tree
 from ...system.linux import namespaces
 from ...system.process_table import ProcessTable
-from ..step_resource import StepResource
+from ..interface import StepResource
 from .attachment import Attachment
 from .engine import ContainerEngine
 from .exec_sessions import client_record, running, was_typed

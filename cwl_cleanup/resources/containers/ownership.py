@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,7 +23,6 @@ PROJECT = "com.docker.compose.project"
 _SERVICE, _ONE_OFF = "com.docker.compose.service", "com.docker.compose.oneoff"
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 _WAIT_REQUEST = re.compile(rb"/containers/([0-9a-f]{64})/wait")
-_CREATE_TAKES_UP_TO = 5.0
 
 
 class Ownership(ABC):
@@ -81,26 +79,27 @@ class Run(Ownership):
         born: float,
         members: Callable[[], list[Process]],
         is_podman: bool,
+        step_directory: str | None,
     ) -> None:
         super().__init__(client, family, directory, born)
+        self._step_directories = tuple(
+            os.path.realpath(path) + os.sep for path in [step_directory] if path
+        )
         self._members = members
         self._is_podman = is_podman
         self._known: set[str] = set()
-        # If it has no container yet, one of its name that is much older is someone else's.
-        could_look = self._look()
-        self._named_since = time.time() - _CREATE_TAKES_UP_TO if could_look else born
+        self._look()
 
-    def _look(self) -> bool:
+    def _look(self) -> None:
         if self._is_podman:
             monitors = (clients.parse_monitor(system.command_line(p)) for p in self._members())
             self._known.update(m.options["id"] for m in monitors if m and m.kind == "monitor")
-            return bool(self._known)  # with a remote Podman there never is one
+            return  # With a remote Podman there never is a monitor.
         # A bare id proves nothing: the container's own output passes through this memory.
         seen = self._in_memory([b"/containers/"], span=64 + len(b"/wait"))
         self._known.update(m[1].decode() for m in map(_WAIT_REQUEST.fullmatch, seen or ()) if m)
         if len(self._known) == 1:
             self.certain |= self._known
-        return seen is not None
 
     def made(self, young: list[Container]) -> list[Container]:
         if young and not self.certain:
@@ -113,19 +112,21 @@ class Run(Ownership):
         # A client waits for one container, and Docker records its image just as it was typed.
         if len(alike := [c for c in known if image_of(c) in self.client.targets]) == 1:
             return alike
-        name, cid = self.client.options.get("--name"), self._cidfile()
-        named = [c for c in young if name_of(c) == name and created(c) >= self._named_since]
-        return named or [c for c in young if c["Id"] == cid]
+        return [c for c in young if c["Id"] == self._cidfile()]
 
     def involves(self, container: Container, proved: bool) -> bool:
         # Loosely, since Podman spells out the registry and the tag; this only reports.
         is_alike = any(word in image_of(container) for word in self.client.targets)
+        # Anyone may choose the same name, as a second run of the same workflow does.
+        is_alike |= name_of(container) == self.client.options.get("--name")
         return not proved and created(container) >= self.born and is_alike
 
     def _cidfile(self) -> str | None:
-        path = os.path.join(self._directory, self.client.options.get("--cidfile", ""))
-        with contextlib.suppress(OSError), open(path) as file:
-            return file.read(100).strip()
+        """Outside the step's own directories, another run's client could have written that file."""
+        given = os.path.join(self._directory, self.client.options.get("--cidfile", ""))
+        if (path := os.path.realpath(given)).startswith(self._step_directories):
+            with contextlib.suppress(OSError), open(path) as file:
+                return file.read(100).strip()
         return None
 
 

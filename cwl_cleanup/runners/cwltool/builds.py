@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 from ...client.run import Run
 from .. import spawning
 
@@ -15,7 +15,7 @@ def patch(docker: ModuleType) -> None:
     spawning.patch(docker, _spawn)
 
 
-def _spawn(run: Run, argv: Any, options: spawning.Options) -> KeptPopen:
+def _spawn(run: Run, argv: Any, options: spawning.Options) -> StepPopen:
     if isinstance(argv, list) and argv[1:2] == ["build"]:
         # Only the engine knows for certain which containers are this build's.
         argv = [*argv[:2], "--force-rm", *argv[2:]]

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from ...core.text import printable
 from ...system import system
-from ...system.file_trees import Trees
+from ...system.deletion import Proof, delete
 from ...system.locks import BackgroundLock
 from .. import patching
 from .execution import Execution
@@ -70,15 +70,16 @@ def _lock_to_write(original: Callable[[IO[str]], None], status: IO[str]) -> None
 
 
 def _empty_entry(execution: Execution, directory: str) -> None:
-    """cwltool's own removal fails on a read-only directory, and then so would the whole run."""
-    if os.path.lexists(directory) and not Trees().remove(directory):
-        # A container may have left files that are root's.
+    """cwltool's own removal leaves what is read-only, and then the whole run would fail."""
+    try:
+        delete(directory, Proof.AS_STOCK)
+    except OSError:  # The tool or the user has protected it, or a container's files are root's.
         aside = f"{directory}.unremovable-{os.urandom(4).hex()}"
         os.rename(directory, aside)
         execution.run.warn(printable(f"could not remove an old cache entry; it is now {aside}"))
 
 
-def withhold(execution: Execution, directory: str) -> bool:
+def leave_out(execution: Execution, directory: str) -> bool:
     """Keep the step that ran there out of the cache. Returns False if it is in no cache.
 
     Call this before its output callback, which would write "success" and release its lock.

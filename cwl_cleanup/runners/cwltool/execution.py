@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import IO, Any
 
 from ...client import context
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 from ...client.run import Run
 from .scratch import Scratch
 
@@ -19,7 +19,7 @@ class Execution:
     def __init__(self, run: Run, scratch: Scratch | None = None) -> None:
         self.run = run
         self.scratch = scratch
-        self.running: set[KeptPopen] = set()
+        self.running: set[StepPopen] = set()
         self.abandoned: str | None = None
         self.unfinished: set[str] = set()
         """The output directories of the steps that were abandoned."""

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from ...client import context
+from ...system.deletion import Proof, delete
 from .. import patching
 from ..delivery import Delivery, Transfer, is_replaceable, merging
 
@@ -79,6 +80,5 @@ def _stage_files(
     except BaseException:
         delivery.remove_drafts()
         for path in sorted(new, reverse=True):
-            with contextlib.suppress(OSError):
-                os.rmdir(path)
+            delete(path, Proof.EMPTY)
         raise

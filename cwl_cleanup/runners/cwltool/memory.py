@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
 import subprocess
 from typing import Any
 
 from cwltool.loghandler import _logger
 
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 from ...client.run import Run
 from ...core.steps import StepSpec
 from ...system import system
+from ...system.deletion import Proof
 
 _MEASURED_AFTER = 1.0
 _USAGE = re.compile(rb"([\d.]+) ?([kKMGT]?)(i?)B /")
 
 
-def watch(run: Run, name: str, process: KeptPopen, stock_monitor: Any) -> None:
+def watch(run: Run, name: str, process: StepPopen, stock_monitor: Any) -> None:
     """Takes the place of the stock monitor. It blocks until the step is over."""
     kind = getattr(getattr(stock_monitor, "func", None), "__name__", None)
     if kind == "process_monitor":
@@ -31,13 +30,12 @@ def watch(run: Run, name: str, process: KeptPopen, stock_monitor: Any) -> None:
         if not process.step.ended.wait(_MEASURED_AFTER):
             _watch_container(run, name, process, engine)
         if is_temporary:
-            with contextlib.suppress(OSError):
-                os.remove(cidfile)
+            run.delete(cidfile, Proof.AS_STOCK)
     elif stock_monitor:
         stock_monitor(process)
 
 
-def _watch_container(run: Run, name: str, process: KeptPopen, engine: str) -> None:
+def _watch_container(run: Run, name: str, process: StepPopen, engine: str) -> None:
     record = process.step.record["container"]
     container = record["name"] if record else None
     if container is None:

@@ -8,7 +8,6 @@ import os
 import shutil
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import PurePath
@@ -17,7 +16,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from ...client import context
 from ...client.run import Registration, Run
-from ...resources.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
+from ...resources.files.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
+from ...system.deletion import Proof
 from ...system.file_trees import Trees, holds_anything
 from .. import patching
 from ..module_proxy import ModuleProxy
@@ -67,7 +67,6 @@ class Scratch:
         self._registration: Registration | None = None
         self._journal: int | None = None
         self._in_use: set[str] = set()
-        self._empty: deque[str] = deque()
         self._lock = threading.Lock()
 
     def make(self, prefix: str, holds: Holds, removes: Removes, create: Callable[[str], T]) -> T:
@@ -86,24 +85,13 @@ class Scratch:
             self._in_use.add(path)
         return path
 
-    def remove_later(self, path: str) -> bool:
-        """If it is one of those, and empty, leave it to `remove_empty`. Returns whether it is.
-
-        Removing two directories takes a fifth of a short step's time.
-        """
-        with contextlib.suppress(KeyError, OSError):
-            self._in_use.remove(path)
-            if not os.listdir(path):
-                self._empty.append(path)
-                return True
-        return False
-
-    def remove_empty(self) -> None:
-        """Call this when there is time to spare. `clear` or the warden removes the last."""
-        with contextlib.suppress(IndexError):
-            while path := self._empty.popleft():
-                with contextlib.suppress(OSError):
-                    os.rmdir(path)
+    def remove_temporary(self, path: str) -> bool:
+        """If it is one of those, remove it. Returns whether it is."""
+        if path not in self._in_use:
+            return False
+        self._in_use.remove(path)
+        self.run.delete(path, Proof.OWN_DIRECTORY)
+        return True
 
     def note_step(self, name: str, directory: str) -> None:
         """Write down whose output directory this is, once that step has started."""
@@ -137,14 +125,12 @@ class Scratch:
         full = {path for _, path in found if os.path.isfile(path) or holds_anything(path)}
         outputs = {path for series, path in found if series["holds"] == "outputs"} & full
         needed = {*map(os.path.realpath, results if found else ()), *outputs}
-        trees = Trees()
         if full - outputs:
-            needed |= trees.link_targets(list(needed))
+            needed |= Trees().link_targets(list(needed))
         needed |= {str(parent) for path in needed for parent in PurePath(path).parents}
         for series, path in found:
             if path not in needed and (path not in full or series["removes"] == "all"):
-                with contextlib.suppress(OSError):
-                    trees.remove(path)
+                self.run.delete(path, Proof.OWN_DIRECTORY)
         if self._record["job_outputs"]:  # Toil has yet to upload them.
             self.run.on_close(self._release_unless_cancelled)
         else:
@@ -176,8 +162,6 @@ class Scratch:
                 series["count"] = max(_FIRST_COUNT, 2 * series["count"])
                 key = self._registration.key if self._registration else None
                 self._registration = self.run.register(self._record, key)
-                if not toil_job.get():  # There, all this is inside a directory that is registered.
-                    self.run.wait_recorded()
             used[0] += 1
             return path_in(series, used[0] - 1)
 
@@ -230,7 +214,9 @@ def _choose_rmtree(name: str, value: Any) -> Any:
     scratch = _current() if name == "rmtree" else None
     if scratch is None:
         return value
-    return lambda path, *args, **kwargs: scratch.remove_later(path) or value(path, *args, **kwargs)
+    return lambda path, *args, **kwargs: (
+        scratch.remove_temporary(path) or value(path, *args, **kwargs)
+    )
 
 
 def _create_tmpdir(original: Callable[[Any], str], runtime: Any) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ...resources.secret_files import SecretFileRecord, existing
+from ...client.run import Run
+from ...resources.files.secret_files import SecretFileRecord, existing
+from ...system.deletion import Proof
 from ...system.file_trees import Trees
 from .execution import Execution
 from .outputs import paths_in
@@ -30,22 +31,25 @@ def register(original: Callable[..., None], job: Any, runtime: RuntimeContext) -
         if paths:
             record = SecretFileRecord(kind="secret-file", paths=paths, within=job.outdir)
             job._cwl_cleanup_secrets = record, execution.run.register(record)
-            execution.run.wait_recorded()
             execution.run.check()
 
 
-def remove(job: Any, outputs: Any) -> None:
+def remove(run: Run, job: Any, outputs: Any) -> None:
     """Once the step's outputs are collected: remove those of the files that are no output.
 
     cwltool means to, but outside a container it has forgotten by now which files they are.
     """
     if registered := getattr(job, "_cwl_cleanup_secrets", None):
         record, registration = registered
-        with contextlib.suppress(OSError):  # The warden then tries, and reports a failure.
-            results = {os.path.realpath(path) for path in paths_in(outputs)}
-            results |= Trees().link_targets(list(results))
-            for path in existing(record):
-                real = os.path.realpath(path) + os.sep
-                if not any(real.startswith(result + os.sep) for result in results):
-                    os.unlink(path)
+        results = {os.path.realpath(path) for path in paths_in(outputs)}
+        results |= Trees().link_targets(list(results))
+        unwanted = (path for path in existing(record) if not _is_within(path, results))
+        left = [path for path in unwanted if not run.delete(path, Proof.OWN_FILE)]
+        # If one stays, so does its record. The warden then tries again, and reports a failure.
+        if not left:
             registration.release()
+
+
+def _is_within(path: str, results: set[str]) -> bool:
+    real = os.path.realpath(path) + os.sep
+    return any(real.startswith(result + os.sep) for result in results)

@@ -16,7 +16,7 @@ from cwltool.loghandler import _logger
 from cwltool.utils import processes_to_kill
 
 from ...client.log import warn
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 from ...client.run import Run, open_runs
 from ...core.text import printable
 from ...system import system
@@ -71,10 +71,10 @@ def _execute(
 
     def report_unless_cancelled(outputs: Any, status: str) -> None:
         execution.run.check()  # This callback is what marks the cache entry a success.
-        secrets.remove(job, outputs)
+        secrets.remove(execution.run, job, outputs)
         step.judge(status == "success")
         if status == "success" and step.process and (doubt := step.process.step.doubt):
-            is_cached = cache.withhold(execution, job.outdir)
+            is_cached = cache.leave_out(execution, job.outdir)
             text = f"step {job.name}: {doubt}, so its outputs may be incomplete"
             execution.run.warn(printable(text + "; it is not cached" * is_cached))
         if report:
@@ -119,7 +119,7 @@ class ToolStep:
         env: Mapping[str, str],
         monitor: Any,
     ) -> None:
-        self.process: KeptPopen | None = None
+        self.process: StepPopen | None = None
         self._execution = execution
         self._job = job
         self._env = env
@@ -136,7 +136,7 @@ class ToolStep:
             launcher=os.path.basename(context.mpi_config.runner)[:15] if job.mpi_procs else None,
         )
 
-    def spawn(self, argv: list[str], options: spawning.Options) -> KeptPopen:
+    def spawn(self, argv: list[str], options: spawning.Options) -> StepPopen:
         """Takes the place of cwltool's `Popen`."""
         job, execution = self._job, self._execution
         scratch.before_spawn.set(False)
@@ -148,8 +148,7 @@ class ToolStep:
         ]
         if execution.abandoned:
             raise WorkflowException(f"not started: {execution.abandoned}")
-        chores = execution.scratch.remove_empty if execution.scratch else None
-        spec = self.spec._replace(outputs=outputs.describe(job), meanwhile=chores)
+        spec = self.spec._replace(outputs=outputs.describe(job))
         if options.get("env") is None:  # It is a job script.
             spec = spec._replace(tool_env=dict(self._env))
         self.process = execution.run.spawn(spec, argv, **options)
@@ -162,7 +161,7 @@ class ToolStep:
             self.process.stop(execution.abandoned)
         return self.process
 
-    def monitor(self, process: KeptPopen) -> None:
+    def monitor(self, process: StepPopen) -> None:
         """Blocks until the step is over. Raises WorkflowException if it was stopped."""
         self._withdraw_from_stock_cleanup()
         timer = threading.Timer(self._time_limit, self._time_is_up) if self._time_limit else None

@@ -17,7 +17,7 @@ from cwl_utils.loghandler import _logger
 from cwl_utils.sandboxjs import NodeJSEngine, default_timeout
 
 from ...client import context as run_context
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 from ...client.run import Run
 from ...core.steps import StepSpec
 from .. import patching, spawning
@@ -112,7 +112,7 @@ def _start(run: Run, force_pull: bool, container_engine: str) -> Evaluator:
 
 
 def _ready(process: subprocess.Popen[Any]) -> Evaluator:
-    evaluator = Evaluator(cast(KeptPopen, process))
+    evaluator = Evaluator(cast(StepPopen, process))
     try:
         evaluator.wait_ready(_STARTS_WITHIN)
     except BaseException as error:

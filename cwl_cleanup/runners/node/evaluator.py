@@ -10,7 +10,7 @@ import select
 import time
 from importlib.resources import files
 
-from ...client.popen import KeptPopen
+from ...client.popen import StepPopen
 
 SCRIPT = files(__package__).joinpath("evaluator.js").read_text("utf-8")
 MOST_LIBRARIES = 32
@@ -26,7 +26,7 @@ class NodeDied(Exception):
 class Evaluator:
     """One thread at a time may use it. After any exception it must be discarded."""
 
-    def __init__(self, process: KeptPopen) -> None:
+    def __init__(self, process: StepPopen) -> None:
         assert process.stdin
         assert process.stdout
         assert process.stderr

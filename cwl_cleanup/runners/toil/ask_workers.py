@@ -1,7 +1,7 @@
 """A command of its own, which a dead leader's warden or `reap` runs before the scheduler's kill.
 
 It writes the cancel that the leader would have written, and collects the acknowledgements.
-`resources/batch_workers.py` has its input and output. Registries store this module's name and its
+`resources/batch/workers.py` has its input and output. Registries store this module's name and its
 arguments, so every release must keep them.
 """
 
@@ -15,7 +15,7 @@ import time
 from ...core.cause import RUNNER_DIED
 from ...core.report import Findings
 from ...core.validation import parse
-from ...resources.batch_workers import VERSION, Question
+from ...resources.batch.workers import VERSION, Question
 from .acknowledgements import collect
 from .background import Background
 from .job import SILENT, Job

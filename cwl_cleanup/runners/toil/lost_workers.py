@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from ...core.records import FindingsRecord
 from ...core.report import Findings
-from ...resources import follow_up
-from ...resources.schedulers import SCHEDULERS
+from ...resources.batch import follow_up
+from ...resources.batch.schedulers import SCHEDULERS
 from .records import WorkerStatus
 
 _SUBMITS_WITHIN = 5.0

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from toil.common import Toil
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
-from ...core.registry import write_atomically
 from ...core.validation import parse
+from ...system.registry import write_atomically
 from .records import VERSION, IssuedJobs, LeaderStatus, WorkerStatus
 
 T = TypeVar("T")

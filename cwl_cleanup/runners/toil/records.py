@@ -6,7 +6,7 @@ The rules of `core/records.py` hold here too: the leader and a worker may run di
 from typing import Any, Literal, TypedDict
 
 from ...core.records import CauseRecord, FindingsRecord, RunOwner
-from ...resources.schedulers.interface import Place
+from ...resources.batch.schedulers.interface import Place
 
 VERSION = 1
 

@@ -18,8 +18,8 @@ from toil.jobStores import fileJobStore
 
 from ...client import context
 from ...client.run import Run
-from ...resources import directories
-from ...system.file_trees import Trees
+from ...resources.files import directories
+from ...system.deletion import Proof
 from .. import patching
 from ..cwltool import scratch
 from ..delivery import Delivery, Transfer, is_replaceable
@@ -111,7 +111,7 @@ def _export(
         os.mkdir(draft)
         original(toil, outputs, draft, *args, **kwargs)
         delivery.deliver(list(_merging(draft, real)))
-        Trees().remove(draft)
+        run.delete(draft, Proof.OWN_DIRECTORY)
         for thing in things:
             if thing.get("path", "").startswith(draft + os.sep):
                 thing["path"] = os.path.join(outdir, os.path.relpath(thing["path"], draft))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...client.run import Run
-from ...resources import directories
+from ...resources.files import directories
 from ..cwltool.scratch import ToilJob, toil_job
 
 

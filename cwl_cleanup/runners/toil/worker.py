@@ -28,7 +28,7 @@ from ...core.report import Findings
 from ...core.settings import Settings
 from ...core.text import printable
 from ...core.validation import Malformed
-from ...resources import follow_up
+from ...resources.batch import follow_up
 from ...resources.epilogues import EpilogueRecord
 from ...system import system
 from ...system.registry_access import run_state

@@ -143,8 +143,8 @@ class Linux(Posix):
             stack.callback(setattr, self, "_ready_group", None)
             yield
 
-    def wearing(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
-        return marks.worn(mark) if mark else contextlib.nullcontext()
+    def marking(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
+        return marks.applied(mark) if mark else contextlib.nullcontext()
 
     def has_mark(self, process: Process, mark: int) -> bool:
         if process.start < 0:  # It is hidden, and only its own user could have read its mark.

@@ -35,7 +35,7 @@ def new() -> int | None:
 
 
 @contextlib.contextmanager
-def worn(mark: int) -> Iterator[None]:
+def applied(mark: int) -> Iterator[None]:
     """What this process starts meanwhile has the mark, if our limits still allow that."""
     before = resource.getrlimit(_RLIMIT_LOCKS)
     with contextlib.suppress(ValueError, OSError):

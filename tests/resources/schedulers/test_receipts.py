@@ -1,6 +1,6 @@
 import pytest
 
-from cwl_cleanup.resources.schedulers import receipts
+from cwl_cleanup.resources.batch.schedulers import receipts
 
 
 @pytest.mark.parametrize(

@@ -10,23 +10,23 @@ import pytest
 from stand_in_queue import Queue
 from support import ended, python
 
-from cwl_cleanup.resources import batch_records
-from cwl_cleanup.resources.schedulers import SCHEDULERS
+from cwl_cleanup.resources.batch import records as batch_records
+from cwl_cleanup.resources.batch.schedulers import SCHEDULERS
 
 DAY = 86400
 # The warden's own code, in a process of its own, because a reactor reaps every child.
 END_THEM = """
     import json, sys
-    from cwl_cleanup.core.registry import RunFolder
+    from cwl_cleanup.system.registry import RunFolder
     from cwl_cleanup.core.report import Findings
-    from cwl_cleanup.resources.batch_queue import BatchJobs
-    from cwl_cleanup.resources.interface import Host
+    from cwl_cleanup.resources.batch.queue import BatchJobs
+    from cwl_cleanup.resources.interface import TeardownContext
     from cwl_cleanup.system.reactor import Reactor
     from cwl_cleanup.teardown.registered import RunResources
 
     BatchJobs.confirm_within = patience = float(sys.argv[1])
     reactor, findings, folder = Reactor(), Findings(), RunFolder("folder", sys.exit)
-    resources = RunResources(folder, Host(reactor, findings, dict))
+    resources = RunResources(folder, TeardownContext(reactor, findings, dict))
     resources.read_folder()
     reactor.run(resources.end_now(sorted(folder.resources()), reactor.after(patience)))
     print(json.dumps([findings.resources, sorted(folder.resources())]))

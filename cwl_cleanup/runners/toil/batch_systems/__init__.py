@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ....client.run import Run
-from ....resources.schedulers import SCHEDULERS
+from ....resources.batch.schedulers import SCHEDULERS
 from .grid import GridAdapter
 from .interface import Adapter, JobOf
 from .kubernetes import KubernetesAdapter

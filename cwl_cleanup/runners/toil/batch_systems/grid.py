@@ -17,12 +17,13 @@ from types import ModuleType
 from typing import Any
 
 from ....client import context
-from ....client.popen import KeptPopen
+from ....client.popen import StepPopen
 from ....client.run import Registration, Run
 from ....core.errors import Cancelled
 from ....core.steps import StepSpec
-from ....resources import batch_records
-from ....resources.schedulers import SCHEDULERS, receipts
+from ....resources.batch import records as batch_records
+from ....resources.batch.schedulers import SCHEDULERS, receipts
+from ....system.deletion import Proof
 from ... import patching, spawning
 from ..background import Background
 from ..job import Job
@@ -48,7 +49,7 @@ def _spawn(run: Run, argv: list[str], options: spawning.Options) -> subprocess.P
 
 
 class GridAdapter(QueueAdapter):
-    """Labels and registers each job, for the scheduler of that name in `resources/schedulers/`."""
+    """Labels and registers each job, for the scheduler of that name in `SCHEDULERS`."""
 
     def __init__(self, run: Run, batch: Any, job_of: JobOf, scheduler: str) -> None:
         super().__init__(run, batch, job_of)
@@ -59,7 +60,7 @@ class GridAdapter(QueueAdapter):
         self._failed: dict[Job, list[Registration]] = {}
         """Submissions that gave no id. The scheduler may have taken the job all the same."""
         self._unconfirmed: list[Job] = []
-        self._submitter: KeptPopen | None = None
+        self._submitter: StepPopen | None = None
         self._thread = patching.require(batch, "background_thread")
         patching.wrap(self._thread, "prepareSubmission")(self._prepare)
         patching.wrap(self._thread, "submitJob")(self._submit)
@@ -154,7 +155,7 @@ class GridAdapter(QueueAdapter):
                 if scheduler.is_id(str(number)):
                     record["id"], record["receipt"] = str(number).strip(), None
                     self._register_job(job, record)
-                    os.unlink(receipt)
+                    self._run.delete(receipt, Proof.OWN_FILE)
                 else:
                     self._keep_failed(job, record, attempt)
                 self._in_flight = None
@@ -172,7 +173,7 @@ class GridAdapter(QueueAdapter):
 
     def _spawn_submitter(
         self, run: Run, argv: list[str], options: spawning.Options, receipt: str
-    ) -> KeptPopen:
+    ) -> StepPopen:
         """A submit command is left to finish, and leaves its answer in a file.
 
         Cut short, it could leave a job whose id nobody knows. And if the leader dies meanwhile,

@@ -9,7 +9,7 @@ from typing import Any
 
 from ....client.run import Registration, Run
 from ....core.records import ResourceRecord
-from ....resources.batch_records import BatchJobRecord
+from ....resources.batch.records import BatchJobRecord
 from .. import ask_workers
 from ..job import Job
 from ..mailbox import absolute
@@ -65,7 +65,11 @@ class Adapter:
         """Every job has had its `end`, and Toil's own shutdown follows."""
 
     def _register(self, job: Job, record: ResourceRecord) -> None:
-        self._registered[job] = self._run.register(record, job.key)
+        """Raises `Cancelled` if the job has no record yet, and the warden has died."""
+        if registration := self._registered.get(job):
+            registration.update(record)
+        else:
+            self._registered[job] = self._run.register(record, job.key)
 
     def _take(self, job: Job) -> list[Registration]:
         """All that stands for the job, which only the caller will end."""
@@ -78,7 +82,7 @@ class Adapter:
 
 
 class QueueAdapter(Adapter):
-    """For a batch system whose scheduler is in `resources/schedulers/`."""
+    """For a batch system whose scheduler is in `SCHEDULERS`."""
 
     def __init__(self, run: Run, batch: Any, job_of: JobOf) -> None:
         super().__init__(run, job_of)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import math
 import sys
@@ -10,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ....client.run import Run
-from ....resources import batch_records
+from ....core.errors import Cancelled
+from ....resources.batch import records as batch_records
 from ... import patching
 from ..job import Job
 from .interface import JobOf, QueueAdapter
@@ -65,8 +67,8 @@ class KubernetesAdapter(QueueAdapter):
             if job and job not in self._registered:
                 record = batch_records.new_record("kubernetes", name)
                 record.update({"label": name, "submitted": time.time(), "address": self._address})
-                self._register_job(job, record)
-                self._run.wait_recorded()
+                with contextlib.suppress(Cancelled):  # It would end Toil's launching thread.
+                    self._register_job(job, record)
                 if self._run.cancellation.cause or self._run.report:
                     return False
             self._in_flight = job

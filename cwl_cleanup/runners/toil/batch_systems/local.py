@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ....client.run import Run
-from ....resources.workers import WorkerRecord
+from ....core.errors import Cancelled
+from ....resources.processes.workers import WorkerRecord
 from ....system import system
 from ... import patching
 from ..job import Job
@@ -36,5 +38,6 @@ class LocalAdapter(Adapter):
             # If the leader dies before this is sent, the worker finds that out for itself.
             if pid and job and (process := system.process(pid)):
                 record = WorkerRecord(kind="worker", name=job.name, process=process.identity)
-                self._register(job, record)
+                with contextlib.suppress(Cancelled):  # It would end Toil's launching thread.
+                    self._register(job, record)
             return pid

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....client.run import Run
 from ....core.errors import Cancelled
-from ....resources import batch_jobs
+from ....resources.batch import jobs as batch_jobs
 from ... import patching
 from ..job import Job
 from .interface import Adapter, JobOf

@@ -13,13 +13,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, TypedDict
 
-from ..core.records import ResourceRecord
-from ..core.report import kept_output
-from ..core.states import Resource
-from ..system import system
-from ..system.file_trees import Trees, holds_anything, own_status
-from ..system.isolated import Progress
-from .interface import Host, Phase, ResourceKind
+from ...core.records import ResourceRecord
+from ...core.report import kept_output
+from ...core.states import Resource
+from ...system import system
+from ...system.deletion import Proof, delete
+from ...system.file_trees import Trees, holds_anything, own_status
+from ...system.isolated import Progress
+from ..interface import Phase, ResourceKind, TeardownContext
 from .removal import Removal, Swept, keep_own, remove
 
 _CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
@@ -73,32 +74,33 @@ class ScratchKind(ResourceKind[ScratchRecord]):
     phase = Phase.OUTPUTS
     is_shown_by_ps = False
 
-    def load(self, records: Mapping[str, ScratchRecord], host: Host) -> Iterator[Resource]:
-        return (_Scratch(key, record, host) for key, record in records.items())
+    def load(
+        self, records: Mapping[str, ScratchRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
+        return (_Scratch(key, record, context) for key, record in records.items())
 
     def describe(self, record: ScratchRecord) -> str:
         return f"scratch directories {_patterns(record)}, except kept outputs"
 
     def on_release(self, record: ScratchRecord) -> None:
         if record["journal"]:
-            with contextlib.suppress(OSError):
-                os.unlink(record["journal"])
+            delete(record["journal"], Proof.OWN_FILE)
 
 
 class _Scratch(Removal):
     """While something may still be running, it removes nothing, and stays registered."""
 
-    def __init__(self, key: str, record: ScratchRecord, host: Host) -> None:
-        super().__init__("directory", _patterns(record), [key], host)
+    def __init__(self, key: str, record: ScratchRecord, context: TeardownContext) -> None:
+        super().__init__("directory", _patterns(record), [key], context)
         self._record = record
-        self._may_remove = host.is_work_gone()
+        self._may_remove = context.is_work_gone()
 
     def remaining(self) -> Collection[str]:
         return super().remaining() if self._may_remove else self.keys
 
     def _sweep(self, swept: Swept, progress: Progress) -> None:
         trees = Trees(progress)
-        self._sweep_outputs(swept, trees, progress)
+        self._sweep_outputs(swept, progress)
         for series in self._record["series"] if self._may_remove else ():
             progress(series["prefix"])
             paths = list(existing(series)) if series["holds"] != "outputs" else []
@@ -107,9 +109,9 @@ class _Scratch(Removal):
                 paths = [path for path in paths if path not in linked]
             for path in paths:
                 if _may_go(path, series["removes"]):
-                    remove(trees, path, swept)
+                    remove(path, Proof.OWN_DIRECTORY, swept, progress)
 
-    def _sweep_outputs(self, swept: Swept, trees: Trees, progress: Progress) -> None:
+    def _sweep_outputs(self, swept: Swept, progress: Progress) -> None:
         record, steps = self._record, _read_journal(self._record["journal"], progress)
         own: dict[str, Removes] = {}
         for series in record["series"]:
@@ -119,7 +121,7 @@ class _Scratch(Removal):
                 if record["job_outputs"] and own_status(record["job_outputs"]):
                     own[record["job_outputs"]] = "nothing" if steps else "empty"
         unfinished = {}
-        for entry in self._host.findings.kept:
+        for entry in self._context.findings.kept:
             progress(entry["path"])
             if not entry["finished"]:
                 unfinished[os.path.realpath(entry["path"])] = entry
@@ -132,7 +134,7 @@ class _Scratch(Removal):
             if path == record["job_outputs"]:
                 step, finished = next(iter(steps.values()), None), True
             if path in own and self._may_remove and _may_go(path, own[path]):
-                remove(trees, path, swept)
+                remove(path, Proof.OWN_DIRECTORY, swept, progress)
             elif not holds_anything(path):
                 continue
             elif path in own:

@@ -12,10 +12,10 @@ from ..core.cause import Cause
 from ..core.errors import CleanupError
 from ..core.messages import Close
 from ..core.records import Acknowledgement, FindingsRecord, ReportRecord, RunInfo
-from ..core.registry import write_report_file
 from ..core.report import Findings, Report
 from ..core.settings import Settings
 from ..system import system
+from ..system.registry import write_report_file
 
 _MOST_KEPT_LINES = 10
 
@@ -45,7 +45,7 @@ def new_run_info(
     }
 
 
-class Account:
+class RunnerFindings:
     """What the runner has found out by itself, such as what happened on other nodes."""
 
     def __init__(self, info: RunInfo) -> None:
@@ -92,7 +92,7 @@ class Account:
                 warn(f"could not write the report to {path}: {error}")
         return data
 
-    def last_words(self, data: ReportRecord, cause: Cause, was_cancelled: bool) -> list[str]:
+    def closing_lines(self, data: ReportRecord, cause: Cause, was_cancelled: bool) -> list[str]:
         """What to tell the user of this report. Of an uneventful run, nothing."""
         ended_siblings = cause.kind == "fail-fast" and data["resources"]
         if not (was_cancelled or self._acknowledgements or ended_siblings or data["unconfirmed"]):

@@ -12,13 +12,13 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from ..core.loop import Deadline
-from ..core.records import SubmissionRecord
-from ..system import system
-from ..system.interface import Process
-from ..system.reactor import Reactor
-from . import endpoint_fingerprint
-from .step_resource import StepResource
+from ...core.loop import Deadline
+from ...core.records import SubmissionRecord
+from ...system import system
+from ...system.interface import Process
+from ...system.reactor import Reactor
+from .. import endpoint_fingerprint
+from ..interface import StepResource
 
 PROGRAM = "sbatch"
 

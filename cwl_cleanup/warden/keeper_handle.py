@@ -12,7 +12,7 @@ from ..system.channel import Channel
 from .rescue import Rescue
 
 
-class Member:
+class KeeperHandle:
     """A process behind a `channel`, or on Windows an object.
 
     Keep it small: every later keeper is born with a copy, which slows its fork and its exit.

@@ -19,8 +19,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import BinaryIO, TypeVar
 
-from . import records, report
-from .records import (
+from ..core import records, report
+from ..core.records import (
     KeeperEntry,
     ReportRecord,
     ResourceEntry,
@@ -29,7 +29,8 @@ from .records import (
     SampleEntry,
     StoredIdentity,
 )
-from .validation import Malformed, parse
+from ..core.validation import Malformed, parse
+from .deletion import Proof, delete
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ HISTORY_LENGTH = 1000
 _LARGEST_ENTRY = 4 << 20
 _LARGEST_REPORT = 64 << 20
 _PAGE = 4096
+_LOCK = "lock"
 _REPORT_NAME = re.compile(r"\d{10}\.\d{6}-\w+\.json")
 
 OnError = Callable[[str], None]
@@ -55,8 +57,7 @@ def write_atomically(path: str, data: bytes) -> None:
             file.write(data)
         os.replace(draft, path)
     except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
+        delete(draft, Proof.OWN_FILE)
         raise
 
 
@@ -148,8 +149,7 @@ class RunFolder:
         self.close(name)
         with self._tolerating():
             if self.path:
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(self.file(name))
+                delete(self.file(name), Proof.OWN_FILE)
             return True
         return False
 
@@ -207,23 +207,29 @@ class RunFolder:
     def open_lock(self) -> int:
         """The file that the warden and its keepers hold a lock on for as long as they live."""
         assert self.path
-        return os.open(os.path.join(self.path, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        return os.open(os.path.join(self.path, _LOCK), os.O_RDWR | os.O_CREAT, 0o600)
 
     def close_lock(self, lock: int) -> None:
-        """Close what `open_lock` returned."""
+        """Close what `open_lock` returned. After `destroy`, this removes the rest of the folder."""
         was_destroyed = not self.names()
         os.close(lock)
-        if was_destroyed:
-            self.destroy()  # Windows could not remove the lock while it was open.
+        if was_destroyed and self.path:
+            with self._tolerating():
+                delete(os.path.join(self.path, _LOCK), Proof.OWN_FILE)
+            self.destroy()
 
     def destroy(self) -> None:
-        """Remove the folder. `run.json` goes first, so that nobody finds half a run."""
+        """Remove the folder. `run.json` goes first, so that nobody finds half a run.
+
+        The lock is left to `close_lock`, because Windows cannot remove a file that is open.
+        """
         if self.path:
             for name in sorted(_names(self.path), key=lambda name: name != "run.json"):
-                with contextlib.suppress(OSError):
-                    os.unlink(os.path.join(self.path, name))
-            with contextlib.suppress(OSError):
-                os.rmdir(self.path)
+                if name != _LOCK:
+                    with self._tolerating():
+                        delete(os.path.join(self.path, name), Proof.OWN_FILE)
+            with self._tolerating():
+                delete(self.path, Proof.EMPTY)
 
     @contextlib.contextmanager
     def _tolerating(self) -> Iterator[None]:
@@ -280,8 +286,10 @@ class Registry:
 
     def forget_kept(self, data: ReportRecord) -> None:
         """All that this run kept is gone, so its report need not outlast the history."""
-        with contextlib.suppress(OSError):
-            os.unlink(os.path.join(self.kept, _file_name(data)))
+        try:
+            delete(os.path.join(self.kept, _file_name(data)), Proof.OWN_FILE)
+        except OSError as error:
+            self.on_error(f"{self.kept}: {error.strerror}")
 
     def _trim(self, path: str) -> None:
         data = _read_report(path, ignore)
@@ -289,7 +297,7 @@ class Registry:
             os.makedirs(self.kept, 0o700, exist_ok=True)
             os.rename(path, os.path.join(self.kept, os.path.basename(path)))
         elif data:
-            os.unlink(path)
+            delete(path, Proof.OWN_FILE)
 
 
 def _file_name(data: ReportRecord) -> str:

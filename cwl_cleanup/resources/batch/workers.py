@@ -9,12 +9,12 @@ import json
 from collections.abc import Mapping
 from typing import TypedDict
 
-from ..core import verdict
-from ..core.loop import Deadline
-from ..core.records import FindingsRecord
-from ..core.validation import Malformed, parse
-from .batch_records import BatchJobRecord, WorkerContact
-from .interface import Host
+from ...core import verdict
+from ...core.loop import Deadline
+from ...core.records import FindingsRecord
+from ...core.validation import Malformed, parse
+from ..interface import TeardownContext
+from .records import BatchJobRecord, WorkerContact
 
 VERSION = 1
 # The command keeps its own deadline, which allows for what the workers ask. This only ends a hang.
@@ -34,24 +34,26 @@ class Answer(FindingsRecord):
     silent: list[int]
 
 
-async def ask_workers(host: Host, records: Mapping[str, BatchJobRecord], grace: Deadline) -> None:
+async def ask_workers(
+    context: TeardownContext, records: Mapping[str, BatchJobRecord], grace: Deadline
+) -> None:
     """Wait for the acknowledgements, add them to the findings, and mark the silent jobs."""
     contacts = [record["worker"] for record in records.values() if "worker" in record]
     jobs = list({contact["number"]: contact for contact in contacts}.values())
-    within = max(0.0, grace() - host.reactor.clock())
+    within = max(0.0, grace() - context.reactor.clock())
     question: Question = {"within": within, "jobs": jobs}
     feed = json.dumps({"version": VERSION, **question}).encode()
-    deadline = host.reactor.after(within + _COMMAND_ENDS_WITHIN)
+    deadline = context.reactor.after(within + _COMMAND_ENDS_WITHIN)
     try:
-        result = await host.reactor.call(jobs[0]["argv"], deadline, feed=feed)
+        result = await context.reactor.call(jobs[0]["argv"], deadline, feed=feed)
         if result.status != 0:
             raise OSError(result.errors.rpartition("\n")[2] or f"exit status {result.status}")
         answer = parse(result.output.encode(), Answer, VERSION)
-        host.findings.add(answer)
+        context.findings.add(answer)
         silent = set(answer["silent"])
     except (OSError, Malformed) as error:
         silent, why = {job["number"] for job in jobs}, f"its worker could not be asked: {error}"
-        host.findings.resources += (
+        context.findings.resources += (
             verdict.unconfirmed_outcome("job", job["job"], "an unknown node", why) for job in jobs
         )
     for record in records.values():

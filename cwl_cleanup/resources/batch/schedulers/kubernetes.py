@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from ...core.loop import Deadline
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.reactor import Reactor
 from .interface import Query, QueuedJob, Scheduler, SchedulerError
 
-_CLIENT = "cwl_cleanup.resources.schedulers.kubernetes_client"
+_CLIENT = "cwl_cleanup.resources.batch.schedulers.kubernetes_client"
 
 
 class Kubernetes(Scheduler):

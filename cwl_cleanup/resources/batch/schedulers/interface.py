@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from ...core.loop import Deadline
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.reactor import Reactor
 
 
 class SchedulerError(Exception):

@@ -6,22 +6,23 @@ import contextlib
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TypedDict
 
-from ..core.loop import Deadline
-from ..core.records import KeptOutput
-from ..core.report import kept_output
-from ..core.states import Resource
-from ..system import system
-from ..system.file_trees import Trees
-from ..system.isolated import Progress, run_isolated
-from .interface import Host
+from ...core.loop import Deadline
+from ...core.records import KeptOutput
+from ...core.report import kept_output
+from ...core.states import Resource
+from ...system import system
+from ...system.deletion import Proof, delete
+from ...system.isolated import Progress, run_isolated
+from ..interface import TeardownContext
 
 
 class Swept(TypedDict):
     """What one pass over the file system did.
 
+    `left` says what could not be removed.
     `kept` takes the place of the findings' entries for the paths in `seen`.
     """
 
@@ -36,10 +37,12 @@ class Removal(Resource):
 
     last_resort = "removal"
 
-    def __init__(self, kind: str, name: str, keys: Collection[str], host: Host) -> None:
+    def __init__(
+        self, kind: str, name: str, keys: Collection[str], context: TeardownContext
+    ) -> None:
         super().__init__(kind, name, keys)
         self.count = 0
-        self._host = host
+        self._context = context
         self._is_gone = False
 
     @abstractmethod
@@ -53,22 +56,22 @@ class Removal(Resource):
             return swept
 
         self.note("remove")
-        swept = await run_isolated(self._host.reactor, sweep)
-        self._host.findings.replace_kept(swept["seen"], swept["kept"])
+        swept = await run_isolated(self._context.reactor, sweep)
+        self._context.findings.replace_kept(swept["seen"], swept["kept"])
         self.count, self._is_gone = swept["removed"], not swept["left"]
         if swept["left"]:
-            self.detail = f"could not remove all of {swept['left'][0]}"
+            self.detail = swept["left"][0]
 
     async def wait_gone(self, deadline: Deadline) -> bool:
         return self._is_gone
 
 
-def remove(trees: Trees, path: str, swept: Swept) -> None:
-    """Remove the path, and note how that went."""
-    if trees.remove(path):
-        swept["removed"] += 1
-    else:
-        swept["left"].append(path)
+def remove(path: str, proof: Proof, swept: Swept, spare: Callable[[str], object]) -> None:
+    """`delete` the path, and note how that went."""
+    try:
+        swept["removed"] += delete(path, proof, spare)
+    except OSError as error:
+        swept["left"].append(f"could not remove all of {path} ({error})")
 
 
 def keep_own(path: str, step: str | None, finished: bool, move_to: str | None) -> KeptOutput:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ...core.loop import Deadline
-from ...system.interface import Result
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.interface import Result
+from ....system.reactor import Reactor
 from .command_line import CommandLineScheduler, batches, seconds, value_of
 from .interface import Query, QueuedJob, Submission
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 
-from ..core.records import ResourceRecord
-from ..core.states import Resource
-from ..system.isolated import Progress
-from .interface import Host, Phase, ResourceKind
-from .removal import Removal, Swept
+from ...core.records import ResourceRecord
+from ...core.states import Resource
+from ...system.deletion import Proof
+from ...system.isolated import Progress
+from ..interface import Phase, ResourceKind, TeardownContext
+from .removal import Removal, Swept, remove
 
 
 class SecretFileRecord(ResourceRecord):
@@ -35,8 +36,10 @@ class SecretFileKind(ResourceKind[SecretFileRecord]):
     phase = Phase.SECRETS
     is_shown_by_ps = False
 
-    def load(self, records: Mapping[str, SecretFileRecord], host: Host) -> Iterator[Resource]:
-        return (_SecretFiles(key, record, host) for key, record in records.items())
+    def load(
+        self, records: Mapping[str, SecretFileRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
+        return (_SecretFiles(key, record, context) for key, record in records.items())
 
     def describe(self, record: SecretFileRecord) -> str:
         return f"secret files in {record['within']}"
@@ -45,12 +48,11 @@ class SecretFileKind(ResourceKind[SecretFileRecord]):
 class _SecretFiles(Removal):
     """The secret files of one step."""
 
-    def __init__(self, key: str, record: SecretFileRecord, host: Host) -> None:
-        super().__init__("secret-file", f"in {record['within']}", [key], host)
+    def __init__(self, key: str, record: SecretFileRecord, context: TeardownContext) -> None:
+        super().__init__("secret-file", f"in {record['within']}", [key], context)
         self._record = record
 
     def _sweep(self, swept: Swept, progress: Progress) -> None:
         progress(self._record["within"])
         for path in existing(self._record):
-            os.unlink(path)
-            swept["removed"] += 1
+            remove(path, Proof.OWN_FILE, swept, progress)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..core.records import EngineRecord, StepRecord
 from ..core.states import Resource
-from ..resources import shared_memory, submitted_jobs
+from ..resources import shared_memory
+from ..resources.batch import submitted_jobs
 from ..resources.containers import adopted, builds, clients, execs
 from ..resources.containers.attachment import Attachment
 from ..resources.containers.container import OwnContainer
@@ -20,7 +21,7 @@ from ..system.reactor import Reactor
 _ENGINES = ("docker", "podman")
 
 
-class Held:
+class StepResources:
     """Turns a step's record and its running clients into resources, each of them once.
 
     It adds what it learns to the record, and calls `save`. Look before sending any signal, because
@@ -120,7 +121,7 @@ class Held:
         if not _may_have_shared_memory(self._step):
             return []
         before = self._step.get("shared_memory")
-        memory = shared_memory.SharedMemory(self._reactor, self._step, processes)
+        memory = shared_memory.SharedMemory(self._step, processes)
         if self._step.get("shared_memory") != before:
             self._save()
         return [memory]

@@ -9,15 +9,15 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from ..core.loop import Deadline, Task
-from ..core.records import Outcome
-from ..core.states import Resource
-from ..core.text import listed
-from . import endpoint_fingerprint
-from .batch_records import KIND, BatchJobRecord, ownership
-from .batch_workers import ask_workers
-from .interface import Host
+from ...core.loop import Deadline, Task
+from ...core.records import Outcome
+from ...core.states import Resource
+from ...core.text import listed
+from .. import endpoint_fingerprint
+from ..interface import TeardownContext
+from .records import KIND, BatchJobRecord, ownership
 from .schedulers.interface import Query, QueuedJob, Scheduler, SchedulerError
+from .workers import ask_workers
 
 UNKNOWN_ID = "with an unknown id"
 
@@ -39,15 +39,15 @@ class BatchJobs(Resource):
 
     def __init__(
         self,
-        host: Host,
+        context: TeardownContext,
         scheduler: Scheduler,
         site: str,
         address: Sequence[str],
         records: dict[str, BatchJobRecord],
     ) -> None:
         super().__init__(KIND, UNKNOWN_ID, list(records))
-        self._host = host
-        self._reactor = host.reactor
+        self._context = context
+        self._reactor = context.reactor
         self._scheduler = scheduler
         self._site = site
         self._address = address
@@ -104,10 +104,12 @@ class BatchJobs(Resource):
         """The workers get to acknowledge first, since a scheduler's kill may give no notice."""
         endpoint_fingerprint.require_same(self._site, self._scheduler.variables)
         self._has_begun, self._began = True, self._reactor.clock()
-        if self._host.leader_has_asked or not any("worker" in r for r in self._records.values()):
+        if self._context.leader_has_asked or not any("worker" in r for r in self._records.values()):
             return
         self.note("ask the workers")
-        asking = self._reactor.start(ask_workers(self._host, self._records, grace), is_awaited=True)
+        asking = self._reactor.start(
+            ask_workers(self._context, self._records, grace), is_awaited=True
+        )
         try:
             await self._look()
             self._cancel([job for job in self._ours if job.state == "waiting"])

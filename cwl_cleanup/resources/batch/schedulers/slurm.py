@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from ...core.loop import Deadline
-from ...system import system
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system import system
+from ....system.reactor import Reactor
 from .command_line import SEPARATOR, CommandLineScheduler, fields, seconds, value_of
 from .interface import Place, Query, QueuedJob, Submission
 

@@ -6,9 +6,9 @@ import contextlib
 import time
 from typing import Any
 
-from ...core.loop import Deadline
-from ...system.interface import Result
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.interface import Result
+from ....system.reactor import Reactor
 from .command_line import CommandLineScheduler, fields, value_of
 from .interface import Query, QueuedJob, Submission
 

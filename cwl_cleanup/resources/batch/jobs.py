@@ -1,22 +1,21 @@
 """The kind of resource for jobs in a scheduler's queue. The leader's warden ends them, or `reap`.
 
-`batch_records` says which jobs are ours, `batch_queue` ends them, and `schedulers/` knows each
+`records` says which jobs are ours, `queue` ends them, and `schedulers/` knows each
 scheduler's commands.
 """
 
 from __future__ import annotations
 
-import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from ..core.loop import Deadline
-from ..core.states import Resource
-from ..core.text import listed
-from .batch_queue import UNKNOWN_ID, BatchJobs
-from .batch_records import KIND, BatchJobRecord, new_record
-from .interface import Host, Phase, ResourceKind, Unprovable
+from ...core.loop import Deadline
+from ...core.states import Resource
+from ...core.text import listed
+from ...system.deletion import Proof, delete
+from ..interface import Phase, ResourceKind, TeardownContext, Unprovable
+from .queue import UNKNOWN_ID, BatchJobs
+from .records import KIND, BatchJobRecord, new_record
 from .schedulers import SCHEDULERS, receipts
 
 __all__ = ["KIND", "BatchJobKind", "BatchJobRecord", "new_record"]
@@ -28,12 +27,14 @@ class BatchJobKind(ResourceKind[BatchJobRecord]):
     record_type = BatchJobRecord
     phase = Phase.WORK
 
-    def load(self, records: Mapping[str, BatchJobRecord], host: Host) -> Iterator[Resource]:
+    def load(
+        self, records: Mapping[str, BatchJobRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
         clusters: defaultdict[tuple[str, ...], dict[str, BatchJobRecord]] = defaultdict(dict)
         for key, stored in records.items():
             record, receipt = stored.copy(), stored["receipt"] or ""
             record["id"] = record["id"] or receipts.job_id(receipt)
-            if "submitted" not in record and (written := host.recorded_at(key)):
+            if "submitted" not in record and (written := context.recorded_at(key)):
                 record["submitted"] = written  # The first release wrote it as it submitted the job.
             is_known = record["scheduler"] in SCHEDULERS  # If not, its receipts may differ too.
             if record["id"] or record.get("label") or record.get("name") or not is_known:
@@ -45,7 +46,7 @@ class BatchJobKind(ResourceKind[BatchJobRecord]):
                 yield _NeverSubmitted(key)
         for (name, site, *address), jobs in clusters.items():
             if name in SCHEDULERS:
-                yield BatchJobs(host, SCHEDULERS[name], site, address, jobs)
+                yield BatchJobs(context, SCHEDULERS[name], site, address, jobs)
             else:
                 why = f"this release cannot ask the scheduler {name}; look in its queue"
                 ids = listed((job["id"] or UNKNOWN_ID for job in jobs.values()), most=20)
@@ -59,8 +60,7 @@ class BatchJobKind(ResourceKind[BatchJobRecord]):
 
     def on_release(self, record: BatchJobRecord) -> None:
         if record["receipt"]:
-            with contextlib.suppress(OSError):
-                os.unlink(record["receipt"])
+            delete(record["receipt"], Proof.OWN_FILE)
 
 
 class _LostJob(Unprovable):

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
 
-from ..core.records import ResourceRecord
-from ..core.states import Resource
-from ..system.file_trees import Trees, holds_anything, own_status
-from ..system.isolated import Progress
-from .interface import Host, Phase, ResourceKind
+from ...core.records import ResourceRecord
+from ...core.states import Resource
+from ...system.deletion import Proof
+from ...system.file_trees import holds_anything, own_status
+from ...system.isolated import Progress
+from ..interface import Phase, ResourceKind, TeardownContext
 from .removal import Removal, Swept, keep_own, remove
 
 # The first release registered all of a run's output directories under such a prefix, for removal.
@@ -70,10 +70,12 @@ class DirectoryKind(ResourceKind[DirectoryRecord]):
     phase = Phase.STORAGE
     is_shown_by_ps = False
 
-    def load(self, records: Mapping[str, DirectoryRecord], host: Host) -> Iterator[Resource]:
+    def load(
+        self, records: Mapping[str, DirectoryRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
         # Inner directories first: one that is kept may have to move out of an outer one.
         for key in sorted(records, key=lambda key: -len(records[key]["prefix"])):
-            yield _Directories(key, records[key], host)
+            yield _Directories(key, records[key], context)
 
     def describe(self, record: DirectoryRecord) -> str:
         return f"directories {pattern(record)}, except kept outputs"
@@ -82,31 +84,29 @@ class DirectoryKind(ResourceKind[DirectoryRecord]):
 class _Directories(Removal):
     """All that one record matches."""
 
-    def __init__(self, key: str, record: DirectoryRecord, host: Host) -> None:
-        super().__init__("directory", pattern(record), [key], host)
+    def __init__(self, key: str, record: DirectoryRecord, context: TeardownContext) -> None:
+        super().__init__("directory", pattern(record), [key], context)
         self._record = record
 
     def _sweep(self, swept: Swept, progress: Progress) -> None:
         record = self._record
         progress(record["prefix"])
-        kept = {os.path.realpath(entry["path"]): entry for entry in self._host.findings.kept}
+        kept = {os.path.realpath(entry["path"]): entry for entry in self._context.findings.kept}
         holds_outputs = not record["exact"] and _RELEASED_OUTPUTS.search(record["prefix"])
-        trees = Trees(progress, spare=kept)
+
+        def holds_results(path: str) -> bool:
+            progress(path)
+            return path in kept and holds_anything(path)
+
         for path in self._matches():
             if record.get("is_shared"):
-                with contextlib.suppress(OSError):
-                    os.rmdir(path)
-                    swept["removed"] += 1
+                remove(path, Proof.EMPTY, swept, progress)
             elif (path in kept or record["only_empty"] or holds_outputs) and holds_anything(path):
                 step = kept[path]["step"] if path in kept else None
                 swept["kept"].append(keep_own(path, step, path not in kept, record["move_kept_to"]))
             else:
-                remove(Trees(progress) if path in kept else trees, path, swept)
+                remove(path, Proof.OWN_DIRECTORY, swept, holds_results)
             swept["seen"] += [kept[path]["path"]] if path in kept else []
-        # A directory that stays only because a kept output is inside it is no leak.
-        swept["left"] = [
-            path for path in swept["left"] if not any(k.startswith(path + os.sep) for k in kept)
-        ]
 
     def _matches(self) -> Iterator[str]:
         parent, stem = os.path.split(self._record["prefix"])

@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from typing import Literal, TypedDict
 
-from ..core.records import Argv, ResourceRecord
-from . import endpoint_fingerprint
+from ...core.records import Argv, ResourceRecord
+from .. import endpoint_fingerprint
 from .schedulers import SCHEDULERS
 from .schedulers.interface import QueuedJob
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from ..core.records import ResourceRecord, StoredIdentity
-from ..core.settings import Settings
-from ..core.states import Resource
-from ..core.steps import StepSpec
-from ..system import system
-from ..system.interface import Traces
-from .interface import Host, Phase, ResourceKind
-from .processes.tree import Processes
+from ...core.records import ResourceRecord, StoredIdentity
+from ...core.settings import Settings
+from ...core.states import Resource
+from ...core.steps import StepSpec
+from ...system import system
+from ...system.interface import Traces
+from ..interface import Phase, ResourceKind, TeardownContext
+from .tree import Processes
 
 
 class WorkerRecord(ResourceRecord):
@@ -28,11 +28,13 @@ class WorkerKind(ResourceKind[WorkerRecord]):
     phase = Phase.WORK
     is_shown_by_ps = False  # Its job is a run of its own there.
 
-    def load(self, records: Mapping[str, WorkerRecord], host: Host) -> Iterator[Resource]:
+    def load(
+        self, records: Mapping[str, WorkerRecord], context: TeardownContext
+    ) -> Iterator[Resource]:
         for key, record in records.items():
             step = StepSpec.helper(Settings(), "worker").to_record(0, record["name"])
-            tree = system.orphaned_tree(host.reactor, Traces([record["process"]]))
-            yield Processes(host.reactor, tree, step, set(), is_last=False, keys=[key])
+            tree = system.orphaned_tree(context.reactor, Traces([record["process"]]))
+            yield Processes(context.reactor, tree, step, set(), is_last=False, keys=[key])
 
     def describe(self, record: WorkerRecord) -> str:
         return f"worker of job {record['name']} (pid {record['process'][0]})"

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from ...core.loop import Deadline
-from ...system.interface import Result
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.interface import Result
+from ....system.reactor import Reactor
 from .interface import QueuedJob, Scheduler, SchedulerError
 
 T = TypeVar("T")

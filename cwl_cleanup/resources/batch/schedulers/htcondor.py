@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ...core.loop import Deadline
-from ...system.reactor import Reactor
+from ....core.loop import Deadline
+from ....system.reactor import Reactor
 from .command_line import CommandLineScheduler, fields, seconds
 from .interface import Query, QueuedJob, Submission
 

@@ -1,0 +1,1 @@
+"""Jobs in a scheduler's queue as resources. A warden ends them, or a keeper, or `reap`."""

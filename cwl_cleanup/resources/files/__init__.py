@@ -1,0 +1,1 @@
+"""Files and directories as resources. The warden removes them, or `reap` does."""
