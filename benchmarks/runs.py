@@ -99,7 +99,7 @@ def time_term(run: Run, *, stock: bool) -> float:
     if not run.signal(signal.SIGTERM):
         raise Failed(f"the runner exited before it was cancelled\n{run.stderr[-2000:]}")
     outcome = run.wait(EXIT_BOUND) if stock else run.wait()
-    if not stock and (outcome.status != -signal.SIGTERM or outcome.left):
+    if not stock and (outcome.status != 128 + signal.SIGTERM or outcome.left):
         raise Failed(
             f"after TERM: {describe_status(outcome.status)}, {len(outcome.left)} processes left\n"
             + outcome.stderr[-2000:]

@@ -33,3 +33,8 @@ def describe_status(status: int | None) -> str:
     if status is None:
         return "running"
     return Signals(-status).name if status < 0 else f"exit {status}"
+
+
+def status_after(number: int) -> int:
+    """How a run with the default settings ends after that signal. Negative is a death by it."""
+    return 128 + number if number == SIGTERM else -number

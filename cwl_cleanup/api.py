@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from . import runners
 from .client import context, notebook, signal_handling
 from .client.cancellation import Cancellation
-from .client.exits import as_chosen, exit_status
+from .client.exits import chosen_status
 from .client.interrupts import uninterruptible
 from .client.log import warn
 from .client.run import Run
@@ -186,7 +186,8 @@ def enable(**given: object) -> None:
     """Make this whole process one run. Until `shutdown()`, calling it again does nothing.
 
     INT, TERM, HUP and QUIT cancel the run, raise `Cancelled` in the main thread, and then end the
-    process by that signal. The keyword arguments are the settings, as for `Scope`.
+    process: with status 143 after TERM, and otherwise by that signal. The keyword arguments are
+    the settings, as for `Scope`.
 
     In a notebook no signal is taken over. An interrupt ends what is running, and the kernel lives.
     """
@@ -209,8 +210,8 @@ def enable_with(chosen: Settings, name: str | None = None, inherit: Sequence[int
     assert handling
     if handling.run and (handling.cancellation.cause or not handling.run.report):
         return handling.run
+    handling.exit_status = lambda cause: chosen_status(cause, chosen.exit_by)
     runners.install()
-    handling.exit_status = lambda cause: as_chosen(exit_status(cause), chosen.exit_by)
     program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0] else "python"
     return handling.open(chosen, name or program, inherit=inherit)
 

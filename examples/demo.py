@@ -56,7 +56,7 @@ def main() -> int:
             print(f"{left:<42}{right}".rstrip())
     if living(stock):
         print("\nThe demo has now ended what stock cwltool left.")
-    if ours.status != -signal.SIGTERM or ours.left:
+    if ours.status != 128 + signal.SIGTERM or ours.left:
         print(f"cwl-cleanup did not end its run cleanly:\n{ours.stderr}", file=sys.stderr)
         return 1
     return 0

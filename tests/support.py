@@ -6,6 +6,7 @@ import signal
 import sys
 import textwrap
 
+from conformance.endings import status_after
 from conformance.fixtures import unavailable
 
 RUN = ["cwl-cleanup", "run"]
@@ -53,7 +54,7 @@ def ended(run, status=0):
 
 def terminated(run, number=signal.SIGTERM):
     run.signal(number)
-    return ended(run, -number)
+    return ended(run, status_after(number))
 
 
 def stand_in(trial, name, script, interpreter="/bin/sh"):

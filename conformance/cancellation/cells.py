@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..endings import FIVE_ENDINGS, KILL, TERM, Ending
+from ..endings import FIVE_ENDINGS, KILL, TERM, Ending, status_after
 from .workloads import TIME_LIMIT, Compose, Container, Expression, Ranks, Workload
 
 
@@ -23,7 +23,7 @@ class Cell:
 
     def accepts(self, status: int) -> bool:
         if self.ending:
-            return status == -self.ending.signal
+            return status == status_after(self.ending.signal)
         return status == 0 if self.succeeds else status > 0
 
 

@@ -2,6 +2,7 @@
 
 from signal import SIGINT
 
+from ..endings import status_after
 from ..harness import Outcome
 from .disturbance import Disturbance
 from .faults import KILLS
@@ -20,7 +21,8 @@ def is_explained(plan: Plan, done: Disturbance, outcome: Outcome) -> bool:
         return plan.workflow.fails or done.did(*KILLS) or is_booting
     if outcome.status == _TIMED_OUT:
         return plan.ending == "timeout"
-    return any(outcome.status == -number for number in signals)
+    # A TERM that comes before the handlers are installed kills Python, as it does on stock.
+    return any(outcome.status in (status_after(number), -number) for number in signals)
 
 
 def ran_out_of_descriptors(plan: Plan, log: str) -> bool:

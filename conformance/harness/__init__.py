@@ -5,7 +5,7 @@
         run.wait_ready()
         run.signal(signal.SIGTERM)
         outcome = run.wait()
-        assert outcome.status == -signal.SIGTERM
+        assert outcome.status == 128 + signal.SIGTERM
         assert not outcome.left
 
 Linux only. Each run has its own subreaper process, so trials can run side by side.

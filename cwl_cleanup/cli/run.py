@@ -15,7 +15,7 @@ import sys
 
 from .. import activation
 from ..api import enable_with
-from ..client.exits import as_chosen, die
+from ..client.exits import die, exit_code
 from ..client.log import warn
 from ..core import settings
 from ..core.errors import CleanupError
@@ -120,7 +120,10 @@ def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, obj
     while not process.step.ended.wait(_RUNS_HANDLERS_EVERY):
         pass
     run.exit_status = status = process.wait()
-    if status < 0:
+    if status < 0 and run.settings.exit_by != "status":
         run.close()
-        die(as_chosen(status, run.settings.exit_by))
-    return status
+        # The signal that killed the command may have been sent to us too. Then the run is
+        # cancelled, and exits as any cancelled run does.
+        if not run.cancellation.cause:
+            die(status)
+    return exit_code(status)

@@ -19,9 +19,17 @@ def exit_status(cause: Cause) -> int:
     return {"timeout": _TIMEOUT_STATUS, "request": -signal.SIGTERM}.get(cause.kind, 1)
 
 
-def as_chosen(status: int, exit_by: str) -> int:
-    """That status, or what a shell would show for it if the setting `exit_by` says so."""
-    return exit_code(status) if exit_by == "status" else status
+def chosen_status(cause: Cause, exit_by: str | None) -> int:
+    """`exit_status`, after the setting `exit_by` has been applied.
+
+    By default TERM gives a status, as it does under both stock runners. A parent that reads only
+    the exit code, as wes-service does, would take a death by TERM for a success. Other signals
+    kill, because that is how a shell knows to stop its script after Ctrl-C.
+    """
+    status = exit_status(cause)
+    if exit_by == "status" or (exit_by is None and status == -signal.SIGTERM):
+        return exit_code(status)
+    return status
 
 
 def exit_code(status: int) -> int:

@@ -170,8 +170,11 @@ class Settings(NamedTuple):
         bool, SWITCH, "after a cancel, leave the steps' outputs on disk (default: on)"
     ] = True
     exit_by: Annotated[
-        str, _WAY_TO_EXIT, "`status` exits with 128 plus the signal, in place of dying by it"
-    ] = "signal"
+        str | None,
+        _WAY_TO_EXIT,
+        "after a signal, `status` exits with 128 plus its number, and `signal` dies by it "
+        "(default: status for TERM and `cancel`, signal for the others)",
+    ] = None
     follow_up: Annotated[
         bool, SWITCH, "in a batch job, queue a small job that reaps if it is killed (default: on)"
     ] = True

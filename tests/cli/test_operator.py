@@ -68,7 +68,7 @@ def test_cancel_returns_when_the_run_is_gone(trial, by):
         trial, "cancel", {"id": identifier, "prefix": identifier[:7], "name": "this"}[by]
     )
     assert not [process for process in run.processes() if not process.zombie]
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
     assert (report["cause"]["kind"], report["resources"][0]["count"]) == ("request", 3)
     assert not other.exited()
 
@@ -88,7 +88,7 @@ def test_cancel_overrides_the_grace_of_a_run_that_is_stopped_altogether(trial):
     for process in run.processes():
         run.signal_descendant(process, signal.SIGSTOP)
     assert as_json(trial, "cancel", "--grace=0.2", "sh")["resources"][0]["ended_by"] == "kill"
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
 
 
 def test_cancel_ends_one_scope_of_a_service(trial):

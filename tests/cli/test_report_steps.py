@@ -75,7 +75,7 @@ def test_a_kill_that_we_did_not_send_is_said_to_be_so(trial):
 def test_our_own_kill_is_a_cancel(trial):
     run = started(trial, "trap '' TERM; touch mark.ready.1; sleep 1000", "--grace=0")
     run.signal(signal.SIGTERM)
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
     text = command(trial, "report").stdout
     assert "Cancelled 1 step" in text
     assert "did not send" not in text
@@ -113,7 +113,7 @@ def test_a_run_is_found_by_part_of_its_directory(trial):
     wanted.wait_ready(2)
     assert "could be any of these" in command(trial, "cancel", "run-47", status=2).stderr
     command(trial, "cancel", "n-4711")
-    ended(wanted, -signal.SIGTERM)
+    ended(wanted, 128 + signal.SIGTERM)
     assert len(other.processes("sleep")) == 2
     assert as_json(trial, "report", "n-4711")["run"]["directory"].endswith("run-4711")
 

@@ -74,7 +74,7 @@ def test_what_a_step_started_is_ended_if_one_of_ours_is_killed(trial, victim):
     assert not any(report["unconfirmed"] for report in reports(trial))
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 0), (None, -signal.SIGTERM)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 0), (None, 128 + signal.SIGTERM)])
 def test_a_step_that_a_stopped_keeper_has_not_read_never_starts(trial, number, status):
     run = with_a_line(
         trial,

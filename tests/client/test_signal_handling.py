@@ -87,7 +87,7 @@ def test_a_second_signal_shortens_the_grace_and_aborts_nothing(trial):
     run.wait_until(lambda: "waiting up to 3600 s for 1 step (sh)" in run.stderr, "the message")
     while not run.exited(within=0.1):
         run.signal(signal.SIGINT)
-    assert "cleared 2 processes" in ended(run, -signal.SIGTERM).stderr
+    assert "cleared 2 processes" in ended(run, 128 + signal.SIGTERM).stderr
 
 
 def test_a_signal_is_heard_while_the_main_thread_waits_as_on_a_hung_file_system(trial):
@@ -108,7 +108,7 @@ def test_a_signal_is_heard_while_the_main_thread_waits_as_on_a_hung_file_system(
 
     run.wait_until(is_stuck, "the wait")
     run.signal(signal.SIGTERM)
-    assert run.wait().status == -signal.SIGTERM
+    assert run.wait().status == 128 + signal.SIGTERM
 
 
 def test_one_signal_sent_twice_keeps_the_grace(trial):
@@ -141,8 +141,8 @@ def test_as_pid_1_there_are_no_zombies_and_the_exit_code_tells_the_signal(trial)
     run = trial.start([*alone, "run", "sh", "-c", script])
     run.wait_ready()
     run.wait_until(lambda: len(run.processes()) == 5, "the orphans being reaped")
-    run.signal_descendant(run.processes()[1], signal.SIGTERM)
-    ended(run, 128 + signal.SIGTERM)
+    run.signal_descendant(run.processes()[1], signal.SIGHUP)
+    ended(run, 128 + signal.SIGHUP)
 
 
 def test_a_stdout_that_nobody_reads_does_not_hold_up_the_exit(trial):
@@ -187,7 +187,7 @@ def test_the_exit_needs_no_import(trial):
     run = python(trial, source)
     run.wait_ready()
     run.signal(signal.SIGTERM)
-    assert run.wait(30).status == -signal.SIGTERM
+    assert run.wait(30).status == 128 + signal.SIGTERM
 
 
 def test_no_exception_is_raised_inside_the_import_machinery(trial):

@@ -43,7 +43,7 @@ def test_ps_shows_the_pod_and_a_cancel_spares_another_runs(start_bed):
     pause = ["--image=localhost/pause:1", "--labels=toil_run=toil-another"]
     bed.run(HEAD, "kubectl", "run", "bystander", *pause)
     leader.signal(signal.SIGTERM)
-    assert leader.wait() == -signal.SIGTERM
+    assert leader.wait() == 128 + signal.SIGTERM
     assert [job.id for job in bed.jobs()] == ["bystander"]
     assert latest_report(bed)["unconfirmed"] == []
 

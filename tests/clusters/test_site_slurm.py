@@ -21,7 +21,7 @@ def lead(bed, work, *flags, store=None, env=None):
 
 def terminate(leader):
     leader.signal(signal.SIGTERM)
-    assert leader.wait() == -signal.SIGTERM, leader.log
+    assert leader.wait() == 128 + signal.SIGTERM, leader.log
 
 
 def wrap(bed, command, script):

@@ -135,7 +135,7 @@ def use_the_commands():
     has(as_json("reap", "--grace", "0"), dry_run=False, **nothing)
 
     report = as_json("cancel", "--grace", "0.2", shown["id"][:6])
-    assert run.wait() == -signal.SIGTERM
+    assert run.wait() == 128 + signal.SIGTERM
     check_report(report, "everything", "request", "kill", "INT")
     assert report == as_json("report", "everything") == json.loads(Path("report.json").read_text())
     assert command("--version").startswith("cwl-cleanup ")

@@ -84,7 +84,7 @@ def test_a_new_leader_writes_the_released_records_and_reads_a_workers(trial, env
     status, run_id = records["cancelled"]["worker"], entry["run.json"]["id"]
     shared_file(trial, f"cwl-cleanup.{run_id}.1").write_text(json.dumps(status))
     leader.signal(signal.SIGTERM)
-    ended(leader, -signal.SIGTERM)
+    ended(leader, 128 + signal.SIGTERM)
     report = as_json(trial, "report", run_id, env=env)
     wanted = {"job": "tool.cwl", "host": status["host"], "state": "acknowledged"}
     assert not differences([wanted], report["acknowledgements"])
@@ -112,5 +112,5 @@ def test_a_job_queued_before_an_upgrade_runs_and_acknowledges_after_it(trial, en
     report = as_json(trial, "cancel", "./store", env=env)
     assert [each["state"] for each in report["acknowledgements"]] == ["acknowledged"]
     assert "process" in {resource["kind"] for resource in report["resources"]}
-    ended(leader, -signal.SIGTERM)
+    ended(leader, 128 + signal.SIGTERM)
     assert not worker.wait_empty()

@@ -40,7 +40,7 @@ def check(report, cause):
 def test_cancel_after_an_upgrade(trial, upgraded_run):
     assert [run["state"] for run in as_json(trial, "ps")["runs"]] == ["live"]
     check(as_json(trial, "cancel", "old"), "request")
-    ended(upgraded_run, -signal.SIGTERM)
+    ended(upgraded_run, 128 + signal.SIGTERM)
     assert not any(trial.registry.glob("live/*"))
 
 
@@ -116,7 +116,7 @@ def test_a_cancel_request_carries_its_grace_period(trial, two_releases):
     run.wait_ready()
     env = no_engines(trial) | acting
     check(as_json(trial, "cancel", "--grace=0.1", "old", env=env), "request")
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
 
 
 def test_an_outer_run_hurries_the_warden_of_an_inner_one(trial, two_releases):
@@ -125,7 +125,7 @@ def test_an_outer_run_hurries_the_warden_of_an_inner_one(trial, two_releases):
     run = trial.start([*RUN, "--grace=0.3", *inner, "sh", "-c", STUBBORN], acting)
     run.wait_ready()
     run.signal(signal.SIGTERM)
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
     # A warden that was killed, or still waiting out its own grace period, would write no report.
     (report,) = (report for report in reports(trial) if report["run"]["name"] == "old")
     check(report, "signal")

@@ -58,6 +58,6 @@ def test_hint_chooses_the_signal_and_tears_down():
         run.signal(signal.SIGTERM)
         outcome = run.wait()
         assert [path.name for path in state.iterdir()] == ["solver.checkpoint"]
-    assert outcome.status == -signal.SIGTERM
+    assert outcome.status == 128 + signal.SIGTERM
     assert "waiting up to 30 s" in outcome.stderr
     assert not outcome.left

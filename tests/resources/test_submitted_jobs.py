@@ -58,7 +58,7 @@ def cancelled(run):
     """The look-alike's shell is a child of the runner, so the tree need not be empty."""
     run.signal(signal.SIGTERM)
     outcome = run.wait()
-    assert outcome.status == -signal.SIGTERM, outcome.stderr
+    assert outcome.status == 128 + signal.SIGTERM, outcome.stderr
     return outcome.stderr
 
 

@@ -40,8 +40,8 @@ def api(first):
 
 # Each way is a command, a value for CWL_CLEANUP, and the status after TERM.
 WAYS = {
-    "run": ([*support.RUN, "cwltool"], None, -signal.SIGTERM),
-    "variable": (["cwltool"], "1", -signal.SIGTERM),
+    "run": ([*support.RUN, "cwltool"], None, 128 + signal.SIGTERM),
+    "variable": (["cwltool"], "1", 128 + signal.SIGTERM),
     "variable-and-main": (["python", "-c", MAIN], "1", None),
     "import-package": (api("import cwl_cleanup"), None, 128 + signal.SIGTERM),
     "import-scope": (api("from cwl_cleanup import Scope"), None, 128 + signal.SIGTERM),

@@ -158,4 +158,4 @@ def test_both_sets_of_signal_handlers_work(trial, first):
     run.signal(signal.SIGTERM)
     run.wait_ready(2)
     run.wait_until(lambda: run.signal(signal.SIGTERM) and run.exited(1), "the second signal")
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support import DAEMON, RUN, ended, hint, python, reports, shell, tool
+from support import DAEMON, RUN, command, ended, hint, python, reports, shell, tool
 
 FACTORY = "from cwltool.factory import Factory; Factory().make('tool.cwl')()"
 
@@ -52,21 +52,36 @@ def test_the_hint_draws_no_warning(trial, start):
 
 
 @pytest.mark.parametrize("runner", ["sh", "cwltool"])
-@pytest.mark.parametrize(("exit_by", "status"), [("signal", -15), ("status", 143)])
-def test_exit_by(trial, runner, exit_by, status):
+@pytest.mark.parametrize(
+    ("exit_by", "ending", "status"),
+    [
+        ("", "SIGTERM", 143),
+        ("", "cancel", 143),
+        ("", "SIGHUP", -1),
+        ("signal", "SIGTERM", -15),
+        ("signal", "cancel", -15),
+        ("status", "SIGTERM", 143),
+        ("status", "SIGHUP", 129),
+    ],
+)
+def test_exit_by(trial, runner, exit_by, ending, status):
     if runner == "sh":
-        run = shell(trial, DAEMON, f"--exit-by={exit_by}")
+        run = shell(trial, DAEMON, *([f"--exit-by={exit_by}"] if exit_by else []))
     else:
         path = tool(trial, f"cd {trial.directory}; {DAEMON}")
         run = trial.start([*RUN, "cwltool", path], {"CWL_CLEANUP_EXIT_BY": exit_by})
     run.wait_ready()
-    run.signal(signal.SIGTERM)
+    if ending == "cancel":
+        command(trial, "cancel", "sh" if runner == "sh" else "tool.cwl")
+    else:
+        run.signal(signal.Signals[ending])
     ended(run, status)
-    assert reports(trial)[-1]["exit_status"] == 143
+    assert reports(trial)[-1]["exit_status"] == (status if status > 0 else 128 - status)
 
 
-def test_exit_by_covers_a_command_that_dies_of_a_signal(trial):
-    ended(shell(trial, "kill -USR1 $$", "--exit-by=status"), 128 + signal.SIGUSR1)
+def test_a_command_that_dies_of_term_with_no_cancel_is_seen_to(trial):
+    ended(shell(trial, "kill -TERM $$"), -signal.SIGTERM)
+    ended(shell(trial, "kill -TERM $$", "--exit-by=status"), 143)
 
 
 @pytest.mark.parametrize("caught", [False, True])

@@ -60,7 +60,7 @@ class Server:
 
 def test_wes_service_does_not_call_a_cancelled_run_complete(trial):
     argv = ["wes-server", "--backend=wes_service.cwl_runner", "--opt", "runner=cwltool"]
-    server = Server(trial, argv, {"CWL_CLEANUP_EXIT_BY": "status"})
+    server = Server(trial, argv, {})
     pid = int((trial.directory / "workflows" / server.id / "pid").read_text())
     (runner,) = [process for process in server.run.processes() if process.pid == pid]
     server.run.signal_descendant(runner, signal.SIGTERM)

@@ -67,7 +67,7 @@ def test_where_subreapers_are_refused_the_portable_back_end_is_used_and_said_to_
     run.wait_ready()
     run.signal(signal.SIGTERM)
     outcome = run.wait()
-    assert outcome.status == -signal.SIGTERM
+    assert outcome.status == 128 + signal.SIGTERM
     assert "the portable back end is in use" in outcome.stderr
     assert not [process for process in outcome.left if not process.zombie]
 
@@ -116,7 +116,7 @@ def test_a_file_system_that_hangs_is_named_and_does_not_hold_the_runner(trial, w
         server.signal(signal.SIGKILL)
         server.wait()
         subprocess.run(["umount", "--lazy", point], check=True)
-    assert outcome.status == -signal.SIGTERM
+    assert outcome.status == 128 + signal.SIGTERM
     (doubt,) = reports(trial)[0]["unconfirmed"]
     assert doubt["kind"] == "directory"
     assert str(trial.tmp) in doubt["detail"]

@@ -45,7 +45,7 @@ def test_a_live_runs_warden_does_the_same(trial, add_unknown):
     run = started(trial, DAEMON)
     entry = add_unknown(next(trial.registry.glob("live/*")))
     assert "UNCONFIRMED" in command(trial, "cancel", "sh", status=3).stdout
-    assert "nothing is left" not in ended(run, -signal.SIGTERM).stderr
+    assert "nothing is left" not in ended(run, 128 + signal.SIGTERM).stderr
     assert entry.exists()
 
 

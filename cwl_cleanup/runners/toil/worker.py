@@ -101,6 +101,8 @@ class Worker:
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.
         self._handling.unwinds_within = _UNWINDS_WITHIN
+        # A stock worker dies by the signal, and batch systems report it so. `exit_by` is about
+        # the leader.
         self._handling.exit_status = lambda cause: cause.signal and -cause.signal
         self._handling.exit_hooks.append(self._acknowledge)
         self._handling.install()

@@ -297,6 +297,6 @@ def test_a_daemon_that_restarts_in_the_middle_of_a_cancel(engine, trial, second,
     run.wait_line("notified")
     stop(second, number)  # After KILL the container runs on, with nobody to answer for it.
     second.up()
-    assert "nothing is left running" in ended(run, -signal.SIGTERM).stderr
+    assert "nothing is left running" in ended(run, 128 + signal.SIGTERM).stderr
     assert not second.leftovers(trial)
     assert has_exited(container)

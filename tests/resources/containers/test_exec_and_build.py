@@ -108,7 +108,7 @@ def test_a_dead_keepers_exec_is_ended_at_the_engine_that_the_tool_chose(engine, 
     (trial.directory / "mark.hung").unlink()
     (keeper,) = run.processes("cwl-keeper")
     run.signal_descendant(keeper, signal.SIGKILL)
-    assert "nothing is left running" in ended(run, -signal.SIGTERM).stderr
+    assert "nothing is left running" in ended(run, 128 + signal.SIGTERM).stderr
     assert sleepers(engine, container) == 0
 
 

@@ -109,7 +109,7 @@ while True:
     run.signal(signal.SIGTERM)
     run.wait_line("SIGCONT")
     run.signal(signal.SIGTSTP)
-    assert ended(run, -signal.SIGTERM).stdout.split() == ["ready", "SIGTERM", "SIGCONT"]
+    assert ended(run, 128 + signal.SIGTERM).stdout.split() == ["ready", "SIGTERM", "SIGCONT"]
 
 
 def test_a_tools_kill_0_reaches_neither_keeper_nor_runner(trial):
@@ -126,7 +126,7 @@ def test_a_signal_to_every_process_is_a_cancel_though_the_tool_exits_0(trial):
     run.wait_ready()
     for process in run.processes("cwl-keeper") + run.processes("sh"):
         run.signal_descendant(process, signal.SIGTERM)
-    ended(run, -signal.SIGTERM)
+    ended(run, 128 + signal.SIGTERM)
 
 
 def test_keepers_survive_usr1_and_usr2(trial):

@@ -19,6 +19,7 @@ from support import (
     workflow,
 )
 
+from conformance.endings import status_after
 from conformance.engines.containers import IMAGE
 from conformance.harness import Trial
 
@@ -135,7 +136,9 @@ def test_every_node_is_cleared(cluster, testbed, ending):
         ) in outcome.stderr
         assert ending != "wall time" or "exit value 77" in outcome.stderr
     else:
-        assert outcome.status == -signal.Signals[f"SIG{ending.replace('toil kill', 'TERM')}"]
+        assert outcome.status == status_after(
+            signal.Signals[f"SIG{ending.replace('toil kill', 'TERM')}"]
+        )
         assert "3 jobs on 3 nodes confirmed" in outcome.stderr.splitlines()[-1]
         assert list(trial.tmp.rglob("saved-inside"))
     assert not cluster.left()
@@ -170,7 +173,7 @@ def test_queued_jobs_are_withdrawn_and_none_starts(cluster):
         lambda: len(run.marks()) == 3 and len(cluster.slurm.jobs(trial)) == 5, "a queue", 400, 0.5
     )
     run.signal(signal.SIGTERM)
-    assert "3 jobs on 3 nodes confirmed, 2 withdrawn" in ended(run, -signal.SIGTERM).stderr
+    assert "3 jobs on 3 nodes confirmed, 2 withdrawn" in ended(run, 128 + signal.SIGTERM).stderr
     assert not cluster.left()
     assert len(run.marks()) == 3
 
@@ -205,7 +208,7 @@ def test_a_submit_command_that_hangs_is_cut_off_and_its_job_found_by_label(clust
     run.wait_ready()
     run.signal(signal.SIGTERM)
     outcome = run.wait()
-    assert (outcome.status, outcome.left) == (-signal.SIGTERM, [])
+    assert (outcome.status, outcome.left) == (128 + signal.SIGTERM, [])
     assert "1 withdrawn" in outcome.stderr and "UNCONFIRMED" not in outcome.stderr
     assert not cluster.left()
 
@@ -223,7 +226,7 @@ def test_a_frozen_node_is_named_and_does_not_hold_the_leader(cluster):
     finally:
         for process in frozen:
             process.resume()
-    assert (outcome.status, outcome.left) == (-signal.SIGTERM, [])
+    assert (outcome.status, outcome.left) == (128 + signal.SIGTERM, [])
     assert f"UNCONFIRMED: job saver.cwl on {node}" in outcome.stderr
     wait_after_exit(run, lambda: not cluster.left())
 

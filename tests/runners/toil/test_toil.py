@@ -49,7 +49,7 @@ def test_a_cancel_is_acknowledged_and_restart_finishes_the_rest(trial, start):
     run = start(*argv)
     run.wait_ready()
     command(trial, "cancel", "./store")
-    stderr = ended(run, -signal.SIGTERM).stderr
+    stderr = ended(run, 128 + signal.SIGTERM).stderr
     assert "was cancelled: the leader is cancelling the workflow" in stderr
     assert "1 job on 1 node confirmed" in stderr.splitlines()[-1]
     assert "Got exit code" not in stderr
@@ -94,7 +94,7 @@ def test_toil_kill(trial, start, how):
     if how == "remote":
         (trial.directory / "store/shared/leader_node_id.log").write_text("another node")
     ended(trial.start(["toil", "kill", "store"]))
-    assert "1 job on 1 node confirmed" in ended(run, -signal.SIGTERM).stderr
+    assert "1 job on 1 node confirmed" in ended(run, 128 + signal.SIGTERM).stderr
     assert not (trial.directory / "store").exists()
 
 

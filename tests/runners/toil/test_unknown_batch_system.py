@@ -5,6 +5,8 @@ import signal
 import pytest
 from support import RUN, command, ended, reports, tool, workflow
 
+from conformance.endings import status_after
+
 PLUGIN = """
 import os, pathlib
 from toil.batchSystems.local_support import BatchSystemLocalSupport
@@ -54,7 +56,7 @@ def test_toil_kills_its_jobs_and_none_counts_as_withdrawn(
     run.wait_until(lambda: len(list(queue.iterdir())) == 2, "two queued jobs")
     run.signal(ending)
     if ending == signal.SIGTERM:
-        assert "0 withdrawn" in ended(run, -ending).stderr
+        assert "0 withdrawn" in ended(run, status_after(ending)).stderr
     assert not run.wait_empty()
     assert len(list(queue.iterdir())) == queued
     assert reports(trial)[-1]["unconfirmed"]
