@@ -6,11 +6,12 @@ import queue
 import threading
 from collections.abc import Sequence
 
-from ..core import verdict
+from ..core import kept, verdict
 from ..core.cause import Cause
 from ..core.records import FindingsRecord, StepRecord
-from ..core.report import describe
+from ..core.report import describe, kept_outputs
 from ..core.text import counted, listed, printable
+from ..system import system
 
 
 def warn(text: str) -> None:
@@ -63,6 +64,9 @@ class Log:
         for spared in findings["spared"]:
             text = f"step {name}: left {spared['kind']} {spared['name']}: {spared['why']}"
             self.say(printable(text))
+        for entry in kept_outputs(findings):
+            if entry["proof"]:  # A Toil job's. One without a proof may yet be delivered.
+                self.say(f"kept {kept.describe(entry, system.host_identity()['host'])}")
 
     def _write(self) -> None:
         while (text := self._lines.get()) is not None:
