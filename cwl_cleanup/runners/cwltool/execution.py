@@ -22,7 +22,7 @@ class Execution:
         self.running: set[StepPopen] = set()
         self.abandoned: str | None = None
         self.unfinished: set[str] = set()
-        """The output directories of the steps that were abandoned."""
+        """The output directories of the stopped steps whose outputs nobody delivers."""
         self.eval_lock: Any = None
         """Set under the parallel executor alone."""
         self.cache_locks: dict[str, IO[str]] = {}

@@ -40,6 +40,13 @@ before_spawn: ContextVar[bool] = ContextVar("cwl_cleanup before spawn", default=
 """Just before a step starts, an "output directory" is made only for its job script."""
 
 
+def way_out_of_job(path: str) -> str | None:
+    """If Toil will remove this path with its job's directory: where to move it, to keep it."""
+    job = toil_job.get()
+    is_inside = job and os.path.realpath(path).startswith(job.directory + os.sep)
+    return job.move_kept_to if job and is_inside else None
+
+
 class Scratch:
     """What one execution of a workflow makes on disk. Any thread may use it.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import subprocess
 import threading
@@ -126,6 +127,7 @@ class ToolStep:
         self._stock_monitor = monitor
         self._time_limit: int | None = job.timelimit
         self._overtime: str | None = None
+        self._undo = contextlib.ExitStack()
         self._files: list[Any] = []
         spec = hint.step_spec(job, execution.run, bool(runtime), context.secret_store)
         self.spec = spec._replace(
@@ -162,7 +164,7 @@ class ToolStep:
         return self.process
 
     def monitor(self, process: StepPopen) -> None:
-        """Blocks until the step is over. Raises WorkflowException if it was stopped."""
+        """Blocks until the step is over. Raises WorkflowException if it was abandoned."""
         self._withdraw_from_stock_cleanup()
         timer = threading.Timer(self._time_limit, self._time_is_up) if self._time_limit else None
         if timer:
@@ -174,9 +176,29 @@ class ToolStep:
         finally:
             if timer:
                 timer.cancel()
-        # Raised, because no exit code could say it: `successCodes` may hold any.
+        if self._was_abandoned():
+            # Stock would have let it finish, so nothing half-made may replace an earlier result.
+            # Its directory is kept instead.
+            raise WorkflowException(f"the step did not finish: {process.step.stopped}")
         if reason := self._overtime or process.step.stopped:
-            raise WorkflowException(f"the step did not finish: {reason}")
+            self._fail(process, reason)
+
+    def _was_abandoned(self) -> bool:
+        stopped = self.process and self.process.step.stopped
+        return bool(stopped and stopped == self._execution.abandoned)
+
+    def _fail(self, process: StepPopen, reason: str) -> None:
+        """cwltool goes on to collect the outputs, and finds this exit code among the failures."""
+        job = self._job
+        _logger.error("[job %s] the step did not finish: %s", job.name, reason)
+        job.successCodes, job.permanentFailCodes = [], [process.returncode]
+
+        def is_true(line: logging.LogRecord) -> bool:
+            return not line.getMessage().startswith(f"[job {job.name}] was terminated by signal")
+
+        if process.step.status is None:  # Its keeper died, so the exit code is only a stand-in.
+            _logger.addFilter(is_true)
+            self._undo.callback(_logger.removeFilter, is_true)
 
     def judge(self, has_succeeded: bool) -> None:
         """`successCodes`, a missing output or a time limit can make the keeper's verdict wrong."""
@@ -211,9 +233,12 @@ class ToolStep:
         if self.process:
             self._withdraw_from_stock_cleanup()
             self._execution.running.discard(self.process)
-            if self._execution.abandoned and self.process.step.stopped:
-                self._execution.unfinished.add(self._job.outdir)
+            outdir, was_stopped = self._job.outdir, self._overtime or self.process.step.stopped
+            # Toil stores nothing of a job that fails, so the warden has to take the outputs away.
+            if self._was_abandoned() or (was_stopped and scratch.way_out_of_job(outdir)):
+                self._execution.unfinished.add(outdir)
             if not self._execution.run.cancellation.cause:
                 self.process.stop("the runner was interrupted")
         for file in self._files:
             file.close()
+        self._undo.close()
