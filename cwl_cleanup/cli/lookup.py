@@ -1,4 +1,7 @@
-"""In a command: finds the run that the user means."""
+"""In a command: finds the run that the user means.
+
+A cancel or a deletion cannot be undone, so only whole words match: `sample1` is never `sample12`.
+"""
 
 from __future__ import annotations
 
@@ -12,48 +15,92 @@ from ..core.text import printable
 
 R = TypeVar("R", bound=RunHeading)
 
-HELP = "an id, the start of one, a name, or any part of a job store or working directory"
+HELP = (
+    "an id or its first four characters or more, a name, or a job store or working directory "
+    "or whole components of its path"
+)
+_SHORTEST_ID = 4
 
 
-def _store_key(locator: str) -> str:
-    path = locator.removeprefix("file:")
-    return os.path.realpath(path) if path != locator or ":" not in path else locator
-
-
-def matches(runs: Sequence[R], wanted: str, by_part: bool = True) -> list[R]:
-    """By id; or else by name, Toil job store or the start of an id.
-
-    With `by_part`, also by any part of a job store or working directory, unless a name fits.
-    """
-    store = _store_key(wanted)
-
-    def is_named(run: R) -> bool:
-        return run["name"] == wanted or bool(
-            run["job_store"] and _store_key(run["job_store"]) == store
-        )
-
+def matches(runs: Sequence[R], wanted: str) -> list[R]:
+    """The runs that `wanted` may mean. A whole id wins, and a name wins over a part of a path."""
     if not wanted:
         return []
-    by_part = by_part and not any(map(is_named, runs))
-    return [run for run in runs if run["id"] == wanted] or [
+    if by_id := [run for run in runs if run["id"] == wanted]:
+        return by_id
+    location, is_path = _location(wanted), _is_path(wanted)
+
+    def is_named(run: R) -> bool:
+        return run["name"] == wanted or _is_at(run, location)
+
+    by_part = not is_path and not any(map(is_named, runs))
+    return [
         run
         for run in runs
         if is_named(run)
-        or run["id"].startswith(wanted)
-        or (by_part and any(wanted in place for place in places(run)))
+        or (not is_path and _begins_id(run, wanted))
+        or (by_part and _place_with(run, wanted))
     ]
 
 
-def places(run: RunHeading) -> list[str]:
-    """Where a WES server would have put its own id of the run."""
-    return [place for place in (run["job_store"], run.get("directory")) if place]
+def one_of_each_meaning(found: Sequence[R], wanted: str) -> list[R]:
+    """Of the `matches`, the first for each name, place or id that `wanted` could stand for."""
+    first: dict[str | None, R] = {}
+    location = _location(wanted)
+    for run in found:
+        if run["name"] == wanted:
+            first.setdefault(None, run)
+        elif _is_at(run, location):
+            first.setdefault(location, run)
+        elif _begins_id(run, wanted):
+            first.setdefault(run["id"], run)
+        else:
+            first.setdefault(_place_with(run, wanted), run)
+    return list(first.values())
 
 
 def only_one(found: Sequence[R], wanted: str, consequence: str) -> R:
     """Raises CleanupError, which lists the candidates, if there are several."""
     if len(found) > 1:
         lines = [
-            printable(f"  {run['id']}  {run['name']}  {' '.join(places(run))}") for run in found
+            printable(f"  {run['id']}  {run['name']}  {' '.join(_places(run))}") for run in found
         ]
         raise CleanupError("\n".join([f"{wanted!r} could be any of these, {consequence}:", *lines]))
     return found[0]
+
+
+def _is_path(wanted: str) -> bool:
+    """Whether it stands for one place, even if that has been removed since."""
+    path = wanted.removeprefix("file:")
+    return path != wanted or path.startswith(("/", "./", "../")) or os.path.lexists(path)
+
+
+def _begins_id(run: RunHeading, wanted: str) -> bool:
+    return len(wanted) >= _SHORTEST_ID and run["id"].startswith(wanted)
+
+
+def _location(locator: str) -> str:
+    """The real path, or for a Toil job store such as `aws:region:name`, that locator."""
+    path = locator.removeprefix("file:")
+    is_remote = path == locator and ":" in path.partition("/")[0] and not os.path.lexists(path)
+    return locator if is_remote else os.path.realpath(path)
+
+
+def _is_at(run: RunHeading, location: str) -> bool:
+    store = run["job_store"]
+    return run.get("directory") == location or bool(store and _location(store) == location)
+
+
+def _places(run: RunHeading) -> list[str]:
+    return [place for place in (run["job_store"], run.get("directory")) if place]
+
+
+def _place_with(run: RunHeading, wanted: str) -> str | None:
+    """The place that has these whole components. A WES server's id of the run is one."""
+    for place in _places(run):
+        path = place.removeprefix("file:")
+        if not path.startswith("/"):  # The components of `aws:region:name` are its words.
+            path = path.replace(":", "/")
+        if f"/{wanted.rstrip('/')}/" in f"/{path}/":
+            return place
+    return None

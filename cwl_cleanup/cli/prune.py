@@ -51,9 +51,7 @@ class Row(TypedDict):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", nargs="?", help="an id, the start of one, a name or a job store"
-    )
+    parser.add_argument("run", metavar="RUN", nargs="?", help=lookup.HELP)
     parser.add_argument("--older-than", metavar="TIME", help="only runs that ended that long ago")
     parser.add_argument("--yes", action="store_true", help="remove without asking")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -94,20 +92,19 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _reports(registry: Registry, wanted: str | None) -> list[ReportRecord]:
-    """A name means every run that had it. A Toil leader's run includes its jobs."""
+    """A name or a place means every run that had it. A Toil leader's run includes its jobs."""
     reports = list(registry.reports())
     if wanted is None:
         return reports
-    runs = {
-        run["id"]: run for run in lookup.matches([r["run"] for r in reports], wanted, by_part=False)
-    }
+    runs = lookup.matches([report["run"] for report in reports], wanted)
     if not runs:
         is_live = lookup.matches([run for run, _ in registry.runs()], wanted)
         why = "has not ended" if is_live else "matches no run that has ended"
         raise CleanupError(f"{wanted!r} {why}, so nothing was removed")
-    if any(run["id"].startswith(wanted) and run["name"] != wanted for run in runs.values()):
-        lookup.only_one(list(runs.values()), wanted, "so nothing was removed")
-    return [r for r in reports if r["run"]["id"] in runs or r["run"]["leader"] in runs]
+    ids = {run["id"] for run in runs}
+    tops = [run for run in runs if run["leader"] not in ids]
+    lookup.only_one(lookup.one_of_each_meaning(tops, wanted), wanted, "so nothing was removed")
+    return [r for r in reports if r["run"]["id"] in ids or r["run"]["leader"] in ids]
 
 
 async def _visit(

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from ..core import verdict
 from ..core.cause import signal_name
 from ..core.errors import CleanupError
-from ..core.records import ReportRecord, RunHeading, StepRow
+from ..core.records import ReportRecord, StepRow
 from ..core.text import counted, listed, size
 from ..system.registry import Registry
 from ..system.registry_access import open_registry
@@ -56,16 +56,13 @@ def _find(registry: Registry, wanted: str | None) -> ReportRecord:
     runs = lookup.matches(runs, wanted) if wanted else runs
     # A Toil job's report is shown only if this node has none of a whole run.
     runs = [run for run in runs if not run["leader"] or run["id"] == wanted] or runs[:1]
+    if runs and wanted:
+        runs = [lookup.only_one(lookup.one_of_each_meaning(runs, wanted), wanted, "so give more")]
     if runs:
-        by_place = {_identity(run, wanted or ""): run for run in reversed(runs)}
-        return found[lookup.only_one([*by_place.values()], wanted or "", "so give more")["id"]]
+        return found[runs[0]["id"]]
     if wanted and lookup.matches([run for run, _ in registry.runs()], wanted):
         raise CleanupError(f"{wanted!r} has no report yet; `cwl-cleanup ps` shows its state")
     raise CleanupError(f"no report matches {wanted!r}" if wanted else "no run has ended yet")
-
-
-def _identity(run: RunHeading, wanted: str) -> str | None:
-    return run["id"] if run["id"].startswith(wanted) else run["job_store"] or run.get("directory")
 
 
 def _draw(data: ReportRecord) -> list[Line]:

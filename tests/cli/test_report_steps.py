@@ -104,20 +104,6 @@ def test_toil_workers_steps_reach_the_leader(trial, toil):
     assert big["peak_memory"] > 200 * MEGABYTE
 
 
-def test_a_run_is_found_by_part_of_its_directory(trial):
-    def start(place):
-        script = f'cd {trial.mkdir(place)}; exec cwl-cleanup run sh -c "cd ..; $0"'
-        return trial.start(["sh", "-c", script, DAEMON])
-
-    wanted, other = start("run-4711"), start("run-4722")
-    wanted.wait_ready(2)
-    assert "could be any of these" in command(trial, "cancel", "run-47", status=2).stderr
-    command(trial, "cancel", "n-4711")
-    ended(wanted, 128 + signal.SIGTERM)
-    assert len(other.processes("sleep")) == 2
-    assert as_json(trial, "report", "n-4711")["run"]["directory"].endswith("run-4711")
-
-
 def rows(count):
     for number in range(count):
         state = "failed" if number == 123 else "succeeded"
