@@ -26,7 +26,7 @@ def be_warden(keeper: socket.socket) -> NoReturn:
 
 def run_step(line: socket.socket, warden: socket.socket, entry: int) -> bool:
     """Returns whether there was another step."""
-    with groups.leaderless(exit_signal=0) as group:  # It is made while the runner works.
+    with groups.leaderless() as group:
         message, files, *_ = socket.recv_fds(line, _LONGEST, 2)
         if not message:
             return False

@@ -17,10 +17,9 @@ from typing import NamedTuple, Protocol
 from ..core import report
 from ..core.cause import WARDEN_DIED, Cause
 from ..core.messages import (
-    End,
     Hello,
     Launch,
-    Register,
+    Question,
     RunnerToWarden,
     Start,
     WardenToRunner,
@@ -29,8 +28,7 @@ from ..core.messages import (
 from ..core.records import FindingsRecord, ReportRecord, ResourceRecord
 from ..core.validation import Malformed, parse
 from ..system import launch, system
-from ..system.channel import Receiver, close_all, encode
-from .direct_lines import DirectLines
+from ..system.channel import Receiver, close_all, copy_all, encode
 from .sampler import Sampler
 from .step import StepHandle
 
@@ -78,8 +76,6 @@ class Connection:
         self._listener = listener
         self._is_closed = False
         self._sampler = Sampler(self.post)
-        self._selector = _Selector()
-        self._lines = DirectLines(self._selector)
         self._questions = itertools.count()
         self._answers: dict[int, queue.SimpleQueue[list[str] | None]] = {}
         self._outbox: queue.SimpleQueue[_Outgoing | None] = queue.SimpleQueue()
@@ -112,54 +108,54 @@ class Connection:
         if self._enqueue(_Outgoing(encode(message), written=written)):
             written.wait()
 
-    def start(self, step: StepHandle, how: Launch, stdio: Sequence[int]) -> None:
+    def start(
+        self, step: StepHandle, how: Launch, stdio: Sequence[int], locks: Sequence[int]
+    ) -> None:
         """Ask for the step; then wait for its `answered`. Raises OSError if we lack descriptors."""
         handles = system.name_files(stdio)
         start: Start = {
             "type": "start",
-            "opens_line": False,
+            "locks": len(locks),
             "id": step.id,
             "step": step.record,
             "launch": how,
             "attributes": system.process_attributes(),
             "handles": handles,
         }
-        # Other steps are few or slow, and the warden has to know of a container at once.
-        is_plain = step.record["role"] == "tool" and not step.record["container"]
-        self.steps[step.id] = step
-        if is_plain and self._lines.send(step, start, stdio):
-            return
         # The writer gets copies. An exception could end our wait while the message is still
         # queued, and our caller would then close the originals, whose numbers could be reused.
-        try:
-            files = [] if handles else _copy_all(stdio)
-        except OSError:
-            self._abandon(step)
-            raise
-        if is_plain and (line := self._lines.open(step, start["attributes"])) is not None:
-            start["opens_line"] = True
-            files.append(line)
+        files = [] if handles else copy_all([*stdio, *locks])
+        self.steps[step.id] = step
         if not self._enqueue(_Outgoing(encode(start), files)):
             close_all(files)
             self._abandon(step)
 
     def register(self, key: str, record: ResourceRecord) -> bool:
         """Block until the record is in the registry. False if the warden is gone."""
-        number = next(self._questions)
-        question: Register = {"type": "register", "id": number, "key": key, "resource": record}
-        return self._ask(question) is not None
+        answer = self._ask({"type": "register", "id": 0, "key": key, "resource": record})
+        return answer is not None
 
     def end(self, keys: list[str], grace: float) -> list[str]:
         """Block while the warden ends these resources. Returns the keys not proved gone."""
-        number = next(self._questions)
-        remaining = self._ask({"type": "end", "id": number, "keys": keys, "grace": grace})
+        remaining = self._ask({"type": "end", "id": 0, "keys": keys, "grace": grace})
         return keys if remaining is None else remaining
 
-    def _ask(self, question: Register | End) -> list[str] | None:
-        answer = self._answers[question["id"]] = queue.SimpleQueue()
-        remaining = answer.get() if self._enqueue(_Outgoing(encode(question))) else None
-        del self._answers[question["id"]]
-        return remaining
+    def reap_colliding(self, cache: str | None, job_store: str | None) -> None:
+        """Block until the dead runs that could collide are gone, or this run is cancelled."""
+        self._ask({"type": "reap-colliding", "id": 0, "cache": cache, "job_store": job_store})
+
+    def is_answering(self, seconds: float) -> bool:
+        """Whether the warden answers a question within that time."""
+        return self._ask({"type": "end", "id": 0, "keys": [], "grace": 0}, seconds) is not None
+
+    def _ask(self, question: Question, seconds: float | None = None) -> list[str] | None:
+        """It gives the question its `id`. None if no answer came."""
+        number = question["id"] = next(self._questions)
+        answer = self._answers[number] = queue.SimpleQueue()
+        with contextlib.suppress(queue.Empty):
+            if self._enqueue(_Outgoing(encode(question))):
+                return answer.get(timeout=seconds)
+        return None
 
     def signal_warden(self, name: str) -> None:
         """It is our unreaped child, so its pid cannot have passed to another process."""
@@ -176,7 +172,6 @@ class Connection:
         self._is_closed = True
         self._queueing = threading.Lock()  # Another thread may have held it at the fork.
         self._socket.close()
-        self._lines.disown()
 
     def _enqueue(self, outgoing: _Outgoing) -> bool:
         """For a message that is waited for.
@@ -221,25 +216,16 @@ class Connection:
 
     def _read_until_closed(self) -> None:
         receiver: Receiver[WardenToRunner] = Receiver(self._socket)
-        self._selector.register(self._socket, selectors.EVENT_READ)
+        selector = _Selector()
+        selector.register(self._socket, selectors.EVENT_READ)
         while self.report is None:
-            if not (ready := self._selector.select(self._sampler.seconds_until_due())):
-                with contextlib.suppress(OSError):
-                    self._sampler.sample()
-            for key, _ in ready:
-                messages = self._lines.receive(key.data) if key.data else receiver.receive()
-                if messages is None:
-                    return
+            if not selector.select(self._sampler.seconds_until_due()):
+                self._sampler.sample()
+            elif (messages := receiver.receive()) is None:
+                return
+            else:
                 for message in messages:
-                    if not key.data and message["type"] == "ended":
-                        self._read_line_of(message["id"])
                     self._on_message(message)
-
-    def _read_line_of(self, step_id: int) -> None:
-        """The step's start may have been announced on its line, and its end by the warden."""
-        line = self._lines.of(step_id)
-        for message in self._lines.receive(line) if line else ():
-            self._on_message(message)
 
     def _on_message(self, message: WardenToRunner) -> None:
         match message["type"]:
@@ -253,24 +239,17 @@ class Connection:
             case "refused":
                 step = self.steps[message["id"]]
                 step.refusal = message
-                self._release_line(step, is_reusable=False)
                 self._finish(step)
             case "ended":
-                if message["id"] not in self.steps:  # A keeper and the warden both told us.
-                    return
                 step = self.steps[message["id"]]
-                self._release_line(step, is_reusable=not message["retired"])
                 step.status, step.stopped = message["status"], message["stopped"]
                 step.doubt = message["doubt"]
                 self._listener.on_step_ended(step, message["findings"])
                 self._finish(step)
-            case "line-closed":
-                if unstarted := self._lines.remove(message["line"]):
-                    self._abandon(unstarted, "its keeper was gone")
             case "cancel":
                 self._listener.on_cancel(Cause.from_record(message["cause"]), message["grace"])
             case "answer":
-                self._answers[message["id"]].put(message["remaining"])
+                self._answers.pop(message["id"]).put(message["remaining"])
             case "ready":
                 self.folder = self._sampler.folder.path = message["folder"]
                 self.was_answered = True
@@ -281,10 +260,6 @@ class Connection:
                 self.report = message["report"]
             case _:
                 unhandled(message)
-
-    def _release_line(self, step: StepHandle, is_reusable: bool) -> None:
-        if line := self._lines.of(step.id):
-            self._lines.release(line, is_reusable)
 
     def _finish(self, step: StepHandle) -> None:
         self.steps.pop(step.id, None)
@@ -318,23 +293,11 @@ class Connection:
         self.is_ready.set()
         self._writer.join()
         self._socket.close()
-        self._lines.close()
         self._stderr.close()
         for step in list(self.steps.values()):
             self._abandon(step)
         for answer in list(self._answers.values()):
             answer.put(None)
-
-
-def _copy_all(files: Sequence[int]) -> list[int]:
-    copies: list[int] = []
-    try:
-        for fd in files:
-            copies.append(os.dup(fd))
-    except OSError:
-        close_all(copies)
-        raise
-    return copies
 
 
 def _silent_socket() -> socket.socket:

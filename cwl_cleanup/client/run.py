@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..core import limits
 from ..core.cause import FINISHED, Cause
 from ..core.errors import Cancelled, CleanupError
-from ..core.messages import PROTOCOL, Command, Hello, Launch
+from ..core.messages import MOST_LOCKS, Command, Hello, Launch
 from ..core.records import (
     Acknowledgement,
     FindingsRecord,
@@ -37,9 +38,6 @@ from .interrupts import uninterruptible
 from .log import Log
 from .popen import StepPopen, program_name
 from .step import StepHandle
-
-# Beyond the longest grace period. The warden's own limits add up to less.
-_WARDEN_ANSWERS_WITHIN = 120.0
 
 _open_runs: set[Run] = set()
 
@@ -108,7 +106,7 @@ class Run:
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
         self._findings = RunnerFindings(self.info)
-        self._has_announced_cancel = False
+        self._has_announced_cancel = self._has_reaped = False
 
         self.log = Log()
         try:
@@ -127,7 +125,6 @@ class Run:
         signals = (s for s in system.cancel_signals if signal.getsignal(s) != signal.SIG_IGN)
         return {
             "type": "hello",
-            "protocol": PROTOCOL,
             "run": self.info,
             "registry": registry_root(),
             "timeout": self.settings.timeout,
@@ -189,12 +186,23 @@ class Run:
 
     # Steps and other resources.
 
+    def reap_colliding(self, cache: str | None = None, job_store: str | None = None) -> None:
+        """Block until the dead runs that could collide with this one are gone. Raises `Cancelled`.
+
+        Those are the ones with this cache or job store, or with a teardown command still to run.
+        """
+        self._connection.reap_colliding(cache and os.path.realpath(cache), job_store)
+        self._has_reaped = True
+        self.check()
+
     def spawn(self, spec: StepSpec, argv: Any, **options: Any) -> StepPopen:
         """`subprocess.Popen` under a keeper. It blocks until the command has started.
 
         Raises what `Popen` would, or `Cancelled`.
         """
         self.check()
+        if spec.role == "tool" and not self._has_reaped:
+            self.reap_colliding()
         record = spec.to_record(self.next_number(), program_name(argv), system.new_mark())
         step = StepHandle(record, spec.is_internal)
         self.longest_allowance = max(self.longest_allowance, allowance(step.record))
@@ -209,7 +217,7 @@ class Run:
                 "outputs": spec.outputs,
                 "tool_env": spec.tool_env,
             }
-            self._connection.start(step, launch, stdio)
+            self._connection.start(step, launch, stdio, spec.locks[:MOST_LOCKS])
             step.answered.wait()
             if not step.pid:
                 self.check()
@@ -297,7 +305,10 @@ class Run:
             self._findings.close_message(cause, self._ending_at, self._exit_code())
         )
         self.wake_warden()
-        self._connection.wait_closed(self._patience())
+        # A teardown may take as long as it makes progress, as with a big directory or a long queue.
+        while not self._connection.wait_closed(self._patience()):
+            if not self._connection.is_answering(limits.LOOP_ANSWERS_WITHIN):
+                break
         self._unsubscribe()
         cause = self.cancellation.cause or self.ending
         data = self._connection.report or self._findings.report_without_warden(
@@ -316,7 +327,7 @@ class Run:
         return None if self.exit_status is None else exit_code(self.exit_status) % 256
 
     def _patience(self) -> float:
-        return max(self.longest_allowance, self.cancellation.grace or 0) + _WARDEN_ANSWERS_WITHIN
+        return limits.step_is_over_within(max(self.longest_allowance, self.cancellation.grace or 0))
 
     def _pass_on_cancel(self) -> None:
         cause, grace = self.cancellation.cause, self.cancellation.grace

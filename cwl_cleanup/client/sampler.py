@@ -6,6 +6,7 @@ that `reap` has to go on if the keepers and the warden are killed together.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import time
@@ -51,8 +52,16 @@ class Sampler:
         return None if self._due == math.inf else max(0, self._due - time.monotonic())
 
     def sample(self) -> None:
-        """Take one look at the process table, for all the steps. Raises OSError."""
+        """Take one look at the process table, for all the steps."""
         began, cpu = time.monotonic(), time.thread_time()
+        with contextlib.suppress(OSError):  # We may be out of descriptors, until a step ends.
+            self._look()
+        # Often while a step is young, since that is when it forks; seldom on a crowded machine.
+        youngest = began - max(step.started for step in self._steps.values())
+        self._not_before = time.monotonic() + (time.thread_time() - cpu) / _MOST_OF_THE_TIME
+        self._due = max(self._not_before, began + min(max(youngest, _FIRST_AFTER), _THEN_EVERY))
+
+    def _look(self) -> None:
         table = ProcessTable(system.processes())
         seen: list[SampledStep] = []
         for step in self._steps.values():
@@ -69,7 +78,3 @@ class Sampler:
         if seen != self._written and os.path.isdir(self.folder.path or ""):
             self.folder.write("seen", SampleEntry(steps=seen))
             self._written = seen
-        # Often while a step is young, since that is when it forks; seldom on a crowded machine.
-        youngest = began - max(step.started for step in self._steps.values())
-        self._not_before = time.monotonic() + (time.thread_time() - cpu) / _MOST_OF_THE_TIME
-        self._due = max(self._not_before, began + min(max(youngest, _FIRST_AFTER), _THEN_EVERY))

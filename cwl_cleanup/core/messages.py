@@ -2,7 +2,7 @@
 
 Each direction has a union at the end of this file. Its receiver handles it with a `match` whose
 last case calls `unhandled`, so mypy fails if a message is added and not handled. The three
-processes run the same code, which `Hello` checks, so messages are not validated.
+processes run the same code, so messages are not validated.
 """
 
 import os
@@ -21,8 +21,8 @@ from .records import (
     StoredIdentity,
 )
 
-PROTOCOL = 3
-"""Raise this with any change here. The first release sent no number."""
+MOST_LOCKS = 64
+"""How many locks one `Start` can carry."""
 
 FORWARDED = 128
 """Added to a signal's number when a Python handler, and not the C one, writes it to the warden."""
@@ -111,7 +111,6 @@ class Hello(TypedDict):
     """The first message. `signals` are the names of those that cancel the run."""
 
     type: Literal["hello"]
-    protocol: int
     run: RunInfo
     registry: str
     timeout: float | None
@@ -124,11 +123,11 @@ class Hello(TypedDict):
 class Start(TypedDict):
     """Start a step. Its three standard streams are attached. `Started` or `Refused` answers.
 
-    If it `opens_line`, a fourth descriptor is a socket that brings that keeper's later steps.
+    So are that many `locks`, which the warden and the keeper hold until the step is over.
     """
 
     type: Literal["start"]
-    opens_line: bool
+    locks: int
     id: int
     step: StepRecord
     launch: Launch
@@ -206,6 +205,15 @@ class End(TypedDict):
     grace: float
 
 
+class ReapColliding(TypedDict):
+    """Reap the dead runs that could collide with this one. `Answer` follows when they are gone."""
+
+    type: Literal["reap-colliding"]
+    id: int
+    cache: str | None
+    job_store: str | None
+
+
 class Cancel(TypedDict):
     """The run is cancelled, or its grace period is shortened. Runner and warden both send it."""
 
@@ -274,15 +282,6 @@ class Warn(TypedDict):
     text: str
 
 
-class Taken(TypedDict):
-    """The keeper is about to start a step that came on its line from the runner."""
-
-    type: Literal["taken"]
-    step: StepRecord
-    env: dict[str, str]
-    """The tool's environment."""
-
-
 class Changed(TypedDict):
     """The step's record has changed. The warden needs it if the keeper dies with the disk full."""
 
@@ -336,19 +335,6 @@ class Closed(TypedDict):
     report: ReportRecord
 
 
-class LineClosed(TypedDict):
-    """That line's keeper is gone. A step on it that has not been reported over never started."""
-
-    type: Literal["line-closed"]
-    line: int
-
-
-class Dismiss(TypedDict):
-    """Take no more steps from the line, and exit when there is none."""
-
-    type: Literal["dismiss"]
-
-
 class JobControl(TypedDict):
     """The runner got SIGTSTP or SIGCONT, which the step's own process group did not."""
 
@@ -365,26 +351,13 @@ class Called(TypedDict):
 
 
 StepOrder = Stop | Signal | WantsTerminal
+Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 
-RunnerToWarden = (
-    Hello | Start | StepOrder | Judge | Describe | Register | Release | End | Cancel | Close
-)
-WardenToRunner = StepNews | Ready | Cancel | Answer | LineClosed | Closed
-WardenToKeeper = Start | StepOrder | Dismiss | JobControl | Called
-KeeperToWarden = StepNews | Taken | Changed | Signalled | Unrecorded | Call
-KeeperToRunner = Started | Ended
-
-
-def is_uneventful(ended: Ended) -> bool:
-    """Whether a keeper may tell the runner this itself.
-
-    The end of a step that was stopped has to reach the runner after the cancel that stopped it,
-    and only the warden's socket carries both.
-    """
-    findings = ended["findings"]
-    has_findings = findings["resources"] or findings["spared"] or findings["kept"]
-    return not (ended["stopped"] or ended["doubt"] or ended["retired"] or has_findings)
+RunnerToWarden = Hello | Start | StepOrder | Judge | Describe | Question | Release | Cancel | Close
+WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
+WardenToKeeper = Start | StepOrder | JobControl | Called
+KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call
 
 
 def refusal(step_id: int, error: Exception) -> Refused:

@@ -12,7 +12,7 @@ from .settings import Settings
 
 
 class StepSpec(NamedTuple):
-    """How a process is to be kept and ended. `role` is only a label, for `ps`."""
+    """How a process is to be run and ended. `role` is only a label, for `ps`."""
 
     role: Role
     grace: float
@@ -36,6 +36,8 @@ class StepSpec(NamedTuple):
     outputs: Outputs | None = None
     tool_env: dict[str, str] | None = None
     """The tool's environment, if the command is a script that sets it."""
+    locks: Sequence[int] = ()
+    """Descriptors that must stay open until its processes are gone, even if the runner dies."""
 
     @classmethod
     def tool(cls, settings: Settings) -> StepSpec:

@@ -16,28 +16,22 @@ from ..core.loop import Deadline
 from ..core.messages import (
     Called,
     EngineCall,
-    KeeperToRunner,
     KeeperToWarden,
     ProcessAttributes,
-    Start,
-    Taken,
     WardenToKeeper,
     Warn,
-    is_uneventful,
     unhandled,
 )
 from ..system import system
-from ..system.channel import Channel, close_all, encode
+from ..system.channel import Channel, encode
 from ..system.interface import Result
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
 from .config import KeeperConfig
-from .keeper import Keeper, tool_environment
+from .keeper import Keeper
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12
-# A group that is kept ready shows in `ps` as a zombie, so it is not kept for long.
-_NEXT_STEP_COMES_WITHIN = 0.05
 
 
 def fork(
@@ -94,30 +88,21 @@ class _ForkedKeeper(Keeper):
             reactor, sock, self._on_message, lambda: self._stop(str(WARDEN_DIED))
         )
         folder = RunFolder(config.folder, self._on_registry_error)
-        super().__init__(reactor, folder, number, self._tell)
+        super().__init__(reactor, folder, number, self._channel.send)
         self.share = self._ask_warden
         self._cancel_signals = config.cancel_signals
         self._terminal = Terminal(reactor, config.runner, self._main_process)
         self._signalled: str | None = None
         self._answers: dict[int, Called] = {}
         self._questions = 0
-        self._line: Channel[Start, KeeperToRunner] | None = None
-        self._step_came_on_line = self._is_dismissed = self._is_unrecorded = False
 
     async def serve(self) -> None:
         """Returns when there is no step, and there will be no other."""
-        until = self._reactor.until
-        while await until(lambda: self.step is None) and not self._is_finished():
-            if self._line:  # In a scatter, the next step is on its way.
-                with system.group_at_the_ready():
-                    soon = self._reactor.after(_NEXT_STEP_COMES_WITHIN)
-                    await until(lambda: self.step or self._is_finished(), soon)
-            await until(lambda: self.step or self._is_finished())
-        await until(lambda: self._channel.is_flushed)
+        await self._reactor.until(
+            lambda: self.step is None and (self.retired or not self._channel.is_open)
+        )
+        await self._reactor.until(lambda: self._channel.is_flushed)
         self.close()
-
-    def _is_finished(self) -> bool:
-        return self.retired or self._is_dismissed or not self._channel.is_open
 
     def on_signal(self, name: str) -> None:
         """A signal that would cancel the run does so here too: schedulers signal every process."""
@@ -131,13 +116,9 @@ class _ForkedKeeper(Keeper):
     def _on_message(self, message: WardenToKeeper) -> None:
         match message["type"]:
             case "start":
-                files = self._channel.take_stdio(message)
-                if len(files) > 3:
-                    line = socket.socket(fileno=files.pop())
-                    self._line = Channel(self._reactor, line, self._on_line, self._dismiss)
-                self._start_or_stop(message, files)
-            case "dismiss":
-                self._dismiss()
+                self.start(message, self._channel.take_files(message))
+                if self._signalled:  # The warden sent this start before it heard of our signal.
+                    self._stop(self._signalled)
             case "stop" | "signal" | "wants-terminal":
                 self.obey(message)
             case "job-control":
@@ -151,42 +132,7 @@ class _ForkedKeeper(Keeper):
             case _:
                 unhandled(message)
 
-    def _on_line(self, start: Start) -> None:
-        assert self._line
-        stdio = self._line.take_stdio(start)
-        self._channel.read_waiting()  # The run may have been cancelled.
-        # The warden must be able to read of the step before it has a process, in case we die.
-        taken = Taken(type="taken", step=start["step"], env=tool_environment(start["launch"]))
-        if self._is_dismissed or not self._channel.send_and_wait(taken):
-            close_all(stdio)
-        else:
-            self._step_came_on_line = True
-            self._start_or_stop(start, stdio)
-
-    def _start_or_stop(self, start: Start, stdio: list[int]) -> None:
-        self.start(start, stdio)
-        if self._signalled:  # This start was sent before its sender heard of our signal.
-            self._stop(self._signalled)
-
-    def _dismiss(self) -> None:
-        self._is_dismissed = True
-
-    def _tell(self, message: KeeperToWarden) -> bool:
-        if self._line and self._step_came_on_line and self.step:
-            if message["type"] == "started":
-                self._line.send(message)
-                if self._is_unrecorded:
-                    self._channel.send({"type": "changed", "step": self.step})
-                return True
-            if message["type"] == "ended" and is_uneventful(message):
-                # The warden first, because the runner's next message to it may be about this step.
-                if was_heard := self._channel.send_and_wait(message):
-                    self._line.send(message)
-                return was_heard
-        return self._channel.send(message)
-
     def _on_registry_error(self, text: str) -> None:
-        self._is_unrecorded = True
         self._send({"type": "unrecorded", "text": text})
 
     def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:

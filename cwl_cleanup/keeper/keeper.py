@@ -61,14 +61,16 @@ class Keeper:
         assert myself
         self._identity = myself.identity
         self._host = socket.gethostname()
+        self._locks: list[int] = []
         self._tree: Tree | None = None
         self._child: Child | None = None
         self._stopped: str | None = None
         self._grace: Grace | None = None
 
-    def start(self, message: Start, stdio: list[int]) -> None:
-        """Start the step, and close the descriptors. The keeper must have no other step."""
+    def start(self, message: Start, files: list[int]) -> None:
+        """Start the step. The keeper must have no other, and will close the descriptors."""
         step, launch = message["step"], message["launch"]
+        stdio, self._locks = files[:3], files[3:]
         self.step, self._stopped, self._grace = step, None, None
         self._reactor.usage = Usage()
         self._save(None)  # First, so that no process ever exists without a record.
@@ -80,6 +82,7 @@ class Keeper:
             self._child = _spawn(self._tree, launch, env, stdio, step.get("mark"), own_group)
         except (OSError, ValueError) as error:
             self._before_teardown()
+            close_all(self._locks)
             self._send(refusal(step["id"], error))
             self._forget_step(keep_entry=False)
             return
@@ -101,7 +104,7 @@ class Keeper:
                 "keeper": self._identity,
             }
         )
-        self._reactor.start(self._keep(step, self._tree, self._child, launch, env))
+        self._reactor.start(self._supervise(step, self._tree, self._child, launch, env))
 
     def obey(self, order: StepOrder) -> None:
         """Act on an order for the present step. One for an earlier step is dropped."""
@@ -160,7 +163,7 @@ class Keeper:
         entry: KeeperEntry = {"keeper": self._identity, "step": self.step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
-    async def _keep(
+    async def _supervise(
         self, step: StepRecord, tree: Tree, child: Child, launch: Launch, env: Env
     ) -> None:
         def interrupted() -> float:
@@ -231,6 +234,7 @@ class Keeper:
         left: set[Identity],
         doubt: str | None,
     ) -> None:
+        close_all(self._locks)
         keep_entry = must_be_stored(findings)
         self.retired = keep_entry or bool(left)
         was_heard = self._send(

@@ -44,6 +44,18 @@ def close_all(files: Sequence[int]) -> None:
         os.close(fd)
 
 
+def copy_all(files: Sequence[int]) -> list[int]:
+    """Copies of the descriptors. Raises OSError, and then has made none."""
+    copies: list[int] = []
+    try:
+        for fd in files:
+            copies.append(os.dup(fd))
+    except OSError:
+        close_all(copies)
+        raise
+    return copies
+
+
 class Decoder(Generic[Incoming]):
     """Splits a stream of bytes into messages."""
 
@@ -90,13 +102,11 @@ class Receiver(Generic[Incoming]):
         except (ConnectionError, Malformed):
             return None
 
-    def take_stdio(self, start: Start) -> list[int]:
-        """The message's descriptors, which the caller must close; fewer if we had no room."""
+    def take_files(self, start: Start) -> list[int]:
+        """Its streams and then its locks, which the caller must close; fewer if we had no room."""
         if start["handles"]:
             return system.fetch_files(start["handles"])
-        return [
-            self._files.popleft() for _ in range(min(3 + start["opens_line"], len(self._files)))
-        ]
+        return [self._files.popleft() for _ in range(min(3 + start["locks"], len(self._files)))]
 
 
 class Channel(Receiver[Incoming], Generic[Incoming, Outgoing]):
@@ -137,16 +147,6 @@ class Channel(Receiver[Incoming], Generic[Incoming, Outgoing]):
         self._unsent.append((memoryview(encode(message)), files))
         if len(self._unsent) == 1 and not self._flush():
             self._reactor.watch(self._socket.fileno(), self._on_ready, writing=True)
-        return self._can_write
-
-    def send_and_wait(self, message: Outgoing) -> bool:
-        """`send`, but it blocks until all is in the socket. For a keeper that has no process."""
-        self.send(message)
-        if self._unsent:
-            self._socket.setblocking(True)
-            self._flush()
-            self._socket.setblocking(False)
-            self._reactor.watch(self._socket.fileno(), self._on_ready)
         return self._can_write
 
     def read_waiting(self) -> None:

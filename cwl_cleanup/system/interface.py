@@ -242,10 +242,6 @@ class Platform(ABC):
         """Whether it carries the mark, and is this user's."""
         return False
 
-    def group_at_the_ready(self) -> contextlib.AbstractContextManager[None]:
-        """The first step that this keeper starts meanwhile need not wait for a process group."""
-        return contextlib.nullcontext()
-
     @abstractmethod
     def new_tree(self, reactor: EventLoop) -> Tree:
         """An empty tree, for the calling keeper's next step."""
@@ -302,7 +298,7 @@ class Platform(ABC):
         """This process's environment, without what Python itself added at start-up."""
         return dict(os.environ)
 
-    def close_files_except(self, kept: Sequence[int]) -> None:
+    def close_files_except(self, wanted: Sequence[int]) -> None:
         """For a child that was just forked."""
         raise NotImplementedError
 

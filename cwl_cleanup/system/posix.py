@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from ..core.cause import signal_name
-from ..core.messages import ProcessAttributes
+from ..core.messages import MOST_LOCKS, ProcessAttributes
 from .interface import DENIED, GONE, SENT, Child, ChildChange, EventLoop, Platform, Process, Usage
 
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
@@ -178,8 +178,8 @@ class Posix(Platform):
             env.update(item for item in surroundings[0].items() if item[0] == "LC_CTYPE")
         return env
 
-    def close_files_except(self, kept: Sequence[int]) -> None:
-        for low, high in itertools.pairwise([-1, *sorted(kept), self._descriptors_end()]):
+    def close_files_except(self, wanted: Sequence[int]) -> None:
+        for low, high in itertools.pairwise([-1, *sorted(wanted), self._descriptors_end()]):
             if low + 1 < high:  # Some Pythons take an empty range at 0 for an endless one.
                 os.closerange(low + 1, high)
 
@@ -227,7 +227,7 @@ class Posix(Platform):
         return socket.send_fds(sock, [data], files) if files else sock.send(data)
 
     def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
-        return socket.recv_fds(sock, size, 8)[:2]
+        return socket.recv_fds(sock, size, 3 + MOST_LOCKS)[:2]
 
     def scratch_file(self) -> IO[bytes]:
         import tempfile

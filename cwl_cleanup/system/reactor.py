@@ -15,6 +15,7 @@ from ..core.cause import signal_name
 from ..core.loop import Deadline, Loop
 from . import system
 from .interface import Child, Process, Result, Usage
+from .process_table import ProcessTable
 
 _LONGEST_BLOCK = 86400.0
 _MOST_STDERR = 2000
@@ -128,7 +129,7 @@ class Reactor(Loop):
     ) -> Result:
         """Run a helper command. Raises OSError if it cannot start.
 
-        If the deadline passes first, this kills the command and raises TimeoutError.
+        At the deadline, this kills the command and its descendants, and raises TimeoutError.
         """
         # Files, not pipes: a daemon that the helper leaves behind could hold a pipe open for ever.
         with system.scratch_file() as given, system.scratch_file() as out:
@@ -142,11 +143,20 @@ class Reactor(Loop):
                     )
                 self.helpers.add(child.pid)
                 if not await self.until(lambda: child.returncode is not None, deadline):
-                    if process := system.process(child.pid):
-                        system.send_signal(process, "SIGKILL", group=True)
-                    await self.until(lambda: child.returncode is not None, self.after(1))
+                    await self._kill_helper(child)
                     raise TimeoutError(f"`{' '.join(argv[:2])}` did not finish in time")
                 errors.seek(max(0, errors.seek(0, os.SEEK_END) - _MOST_STDERR))
                 tail = errors.read().decode(errors="replace").strip()
             out.seek(0)
             return Result(child.returncode, out.read().decode(errors="replace"), tail)
+
+    async def _kill_helper(self, child: Child) -> None:
+        if process := system.process(child.pid):
+            # Once it is stopped, it starts no command of its own that our look could miss.
+            system.send_signal(process, "SIGSTOP")
+            family = ProcessTable(system.processes()).families([process])
+            for member in family:
+                system.send_signal(member, "SIGKILL", group=member.pid == member.group)
+            for member in family:
+                await self.wait_exit(member, self.after(1))
+        await self.until(lambda: child.returncode is not None, self.after(1))

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from ..core import verdict
+from ..core import limits, verdict
 from ..core.cause import RUNNER_DIED, Cause
 from ..core.loop import Deadline
 from ..core.records import (
@@ -24,7 +24,7 @@ from ..core.records import (
 from ..core.settings import Settings
 from ..core.states import Grace
 from ..core.step_table import new_row
-from ..core.steps import grace_of
+from ..core.steps import allowance, grace_of
 from ..system import system
 from ..system.interface import Process, Traces
 from ..system.locks import BackgroundLock
@@ -34,33 +34,11 @@ from ..system.registry_access import run_state
 from .run import RunTeardown
 from .step import Save, StepTeardown, sweep
 
-_TRY_AGAIN_UNASKED_AFTER = 600.0
-_TEARDOWN_FINISHES_WITHIN = 60.0
-
 
 def orphans(registry: Registry) -> list[tuple[RunRecord, RunFolder]]:
     """The runs on this host whose runner is dead, or that ended with something unconfirmed."""
     here = system.host_identity()
     return [pair for pair in registry.runs() if run_state(pair[0], here) == "orphaned"]
-
-
-def neglected(registry: Registry) -> list[tuple[RunRecord, RunFolder]]:
-    """The orphans that a new run should see to: nobody else is at it, or has just tried."""
-
-    def is_unlocked(folder: RunFolder) -> bool:
-        try:
-            lock = folder.open_lock()
-        except OSError:
-            return False
-        try:
-            return system.lock(lock, wait=False)
-        finally:
-            os.close(lock)
-
-    long_ago = time.time() - _TRY_AGAIN_UNASKED_AFTER
-    return [
-        (r, f) for r, f in orphans(registry) if (r["settled"] or 0) < long_ago and is_unlocked(f)
-    ]
 
 
 def traces(
@@ -89,10 +67,12 @@ async def recover(
     except FileNotFoundError:
         return None
     try:
-        for identity in [run["warden"], *(entry["keeper"] for entry in folder.keepers().values())]:
+        keepers = folder.keepers().values()
+        for identity in [run["warden"], *(entry["keeper"] for entry in keepers)]:
             if survivor := system.find(identity):
                 system.send_signal(survivor, "SIGCONT")
-        patience = reactor.after(run["grace"] + _TEARDOWN_FINISHES_WITHIN)
+        longest = max([run["grace"], *(allowance(e["step"]) for e in keepers if e["step"])])
+        patience = reactor.after(limits.run_is_over_within(longest))
         if not await _take_lock(reactor, lock, patience):
             raise TimeoutError(f"run {run['id']} is still being torn down by another process")
         # Whoever held the lock may have finished the run, or changed its record, while we waited.
@@ -110,7 +90,7 @@ async def wait_for_keepers(reactor: Reactor, folder: RunFolder, grace: float) ->
     with contextlib.suppress(OSError):
         lock = folder.open_lock()
         try:
-            await _take_lock(reactor, lock, reactor.after(grace + _TEARDOWN_FINISHES_WITHIN))
+            await _take_lock(reactor, lock, reactor.after(limits.keeper_reports_within(grace)))
         finally:
             folder.close_lock(lock)
 

@@ -16,7 +16,7 @@ from ..core.records import FindingsRecord, StepRecord
 from ..core.report import Findings
 from ..core.settings import Settings
 from ..core.states import Resource, end
-from ..core.steps import StepSpec, allowance
+from ..core.steps import StepSpec
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
@@ -28,7 +28,6 @@ from ..system.reactor import Reactor
 from .step_resources import StepResources, untraced
 
 _MOST_RECORDED = 500
-_PROOFS_TAKE_UP_TO = 45.0
 
 Save = Callable[[FindingsRecord | None], None]
 """Stores the step's record in its keeper's entry, with the findings once there are any."""
@@ -37,11 +36,6 @@ Save = Callable[[FindingsRecord | None], None]
 def must_be_stored(findings: FindingsRecord) -> bool:
     """Whether whoever ends the run needs these findings, even if every process of ours dies."""
     return bool(findings["kept"] or verdict.unproved(findings["resources"]))
-
-
-def longest_teardown(step: StepRecord, grace: float | None) -> float:
-    """By when a keeper that is not stuck will have reported, whatever engines and helpers do."""
-    return allowance(step, grace) + _PROOFS_TAKE_UP_TO
 
 
 async def sweep(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..core.messages import Ended, KeeperToWarden, ProcessAttributes, WardenToKeeper
+from ..core.messages import KeeperToWarden, Launch, ProcessAttributes, WardenToKeeper
 from ..core.records import StepRecord
 from ..keeper.keeper import Keeper
 from ..system import system
@@ -26,15 +26,11 @@ class KeeperHandle:
         self.channel: Channel[KeeperToWarden, WardenToKeeper] | None = None
         self.local: Keeper | None = None
         self.step: StepRecord | None = None
-        self.env: dict[str, str] = {}
-        """The tool's, which ending its step needs if the keeper dies."""
+        self.launch: Launch | None = None
+        """Ending its step needs the tool's environment, if the keeper dies."""
+        self.locks: list[int] = []
         self.requested_grace: float | None = None
         self.rescue: Rescue | None = None
-        self.line: int | None = None
-        """The number of its line to the runner. Once it has one, it gets no steps from us."""
-        self.step_came_on_line = False
-        self.withheld: Ended | None = None
-        """The end of its last step, which it was about to tell the runner itself."""
 
     def send(self, message: WardenToKeeper) -> None:
         """It never blocks. A keeper that is gone, or is an object, gets nothing."""
@@ -48,7 +44,7 @@ class KeeperHandle:
             system.send_signal(process, name)
 
     def retire(self) -> None:
-        """Have an idle keeper with no line exit."""
+        """Have an idle keeper exit."""
         if self.local:
             self.local.close()
         if self.channel:

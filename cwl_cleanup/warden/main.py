@@ -5,7 +5,6 @@ Besides being a warden, the process can do two jobs for one: `reap` and `take-ov
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
@@ -19,7 +18,7 @@ from ..core.text import printable
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder, ignore
-from ..teardown.recover import neglected, recover, wait_for_keepers
+from ..teardown.recover import orphans, recover, wait_for_keepers
 from .warden import serve
 
 
@@ -35,17 +34,22 @@ def _serve(reactor: Reactor, *arguments: str) -> None:
     reactor.run(serve(reactor, *system.warden_sockets(arguments)))
 
 
-def _reap(reactor: Reactor, root: str) -> None:
-    """What every new run does for its user's orphans. Each line printed goes to the run's log."""
+def _reap(reactor: Reactor, root: str, *run_ids: str) -> None:
+    """For a warden that has found these runs dead. Each line printed goes to its run's log."""
     registry = Registry(root, ignore)
 
     async def recover_and_say(run: RunRecord, folder: RunFolder) -> None:
-        with contextlib.suppress(TimeoutError):
+        name = printable(run["name"])
+        try:
             data = await recover(reactor, registry, run, folder)
+        except TimeoutError as error:
+            print(f"could not reap the dead run {name}: {error}", flush=True)
+        else:
             if data and data["resources"]:
-                print(f"reaped the dead run {printable(run['name'])}: {Report(data)}", flush=True)
+                print(f"reaped the dead run {name}: {Report(data)}", flush=True)
 
-    reactor.run(reactor.together(recover_and_say(*pair) for pair in neglected(registry)))
+    chosen = (pair for pair in orphans(registry) if pair[0]["id"] in run_ids)
+    reactor.run(reactor.together(recover_and_say(*pair) for pair in chosen))
 
 
 def _take_over(reactor: Reactor, root: str, run_id: str) -> None:

@@ -5,21 +5,20 @@ It outlives the runner, so nothing that happens to the runner stops it.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import socket
 import time
 
+from ..core import limits
 from ..core.cause import CANCEL_COMMAND, FINISHED, RUNNER_DIED, Cause
 from ..core.errors import CleanupError
 from ..core.loop import never
 from ..core.messages import (
-    PROTOCOL,
     Close,
     End,
     Hello,
-    LineClosed,
+    ReapColliding,
     RunnerToWarden,
     Signalled,
     Start,
@@ -32,18 +31,16 @@ from ..core.messages import (
 from ..core.records import CancelRequest, RunRecord
 from ..core.states import Grace
 from ..keeper.config import KeeperConfig
-from ..system import launch, system
+from ..system import system
 from ..system.channel import Channel, close_all
 from ..system.reactor import Reactor
-from ..system.registry import Registry, RunFolder, ignore
+from ..system.registry import Registry, RunFolder
 from ..system.registry_access import open_registry
-from ..teardown.recover import neglected
 from ..teardown.run import RunTeardown
+from .dead_runs import DeadRuns
 from .follow_up import FollowUp
 from .pool import KeeperPool
 from .runner_signals import RunnerSignals
-
-_RUNNER_ANSWERS_WITHIN = 5.0
 
 RunnerChannel = Channel[RunnerToWarden, WardenToRunner]
 
@@ -57,12 +54,10 @@ async def serve(reactor: Reactor, sock: socket.socket, signals: socket.socket) -
         nonlocal warden
         if warden:
             warden.on_message(message)
-        elif message["type"] == "hello" and message.get("protocol") == PROTOCOL:
+        elif message["type"] == "hello":
             warden = Warden(reactor, channel, signals, message)
             for name in early_signals:
                 warden.on_signal(name)
-        else:  # The runner shows our stderr to the user.
-            raise SystemExit("cwl-cleanup was upgraded after this program loaded it; restart it")
 
     def on_signal(name: str) -> None:
         (warden.on_signal if warden else early_signals.append)(name)
@@ -109,7 +104,7 @@ class Warden:
         self._pool = KeeperPool(
             reactor, self._folder, config, self._on_keeper_message, self._teardown.findings
         )
-        self._follow_up = FollowUp(reactor, self._run, bool(hello.get("follow_up")), self._warn)
+        self._follow_up = FollowUp(reactor, self._run, hello["follow_up"], self._warn)
 
         reactor.on_error = self._on_task_error
         # Start nothing before this message: a runner that never gets it reports nothing as left.
@@ -118,8 +113,7 @@ class Warden:
         reactor.start(self._watch_runner())
         if hello["timeout"]:
             reactor.start(self._enforce(hello["timeout"]))
-        self._reaper_is_due = never()
-        self._reaper = reactor.start(self._reap_orphans(registry))
+        self._dead_runs = DeadRuns(reactor, registry, self._warn)
 
     async def finish(self) -> None:
         """Wait until the runner has closed the run or died, then end the run."""
@@ -139,7 +133,7 @@ class Warden:
         # The report goes first. If we were killed after clearing the registry and before sending
         # it, nobody could tell the runner that all is gone.
         self._runner.send({"type": "closed", "report": report})
-        sent_by = self._reactor.after(_RUNNER_ANSWERS_WITHIN)
+        sent_by = self._reactor.after(limits.LOOP_ANSWERS_WITHIN)
         await self._reactor.until(lambda: self._runner.is_flushed, sent_by)
         teardown.clear()
         if self._lock is not None:
@@ -150,10 +144,7 @@ class Warden:
     async def _end_processes(self) -> None:
         await self._pool.wait_keepers_gone()
         self._teardown.reported = self._pool.entries()
-        await self._reactor.until(lambda: self._reaper.done or self._cause)
-        # The sweep spares our helper commands, since some are ending batch jobs at this moment.
-        self._reaper_is_due = 0
-        await self._reactor.until(lambda: self._reaper.done)
+        await self._dead_runs.wait_stopped()
         self._teardown.findings.add(await self._pool.sweep(self._run["name"], self._hello["spare"]))
 
     def _enter_registry(self) -> Registry | None:
@@ -189,10 +180,9 @@ class Warden:
 
     def on_message(self, message: RunnerToWarden) -> None:
         """Do what the runner asks."""
-        self._pool.catch_up()
         match message["type"]:
             case "start":
-                self._start(message, self._runner.take_stdio(message))
+                self._start(message, self._runner.take_files(message))
             case "stop" | "signal" | "wants-terminal":
                 self._pool.pass_on(message)
             case "register":
@@ -203,6 +193,8 @@ class Warden:
                 self._teardown.resources.release(message["key"])
             case "end":
                 self._reactor.start(self._end_resources(message))
+            case "reap-colliding":
+                self._reactor.start(self._reap_colliding(message))
             case "judge":
                 self._teardown.findings.steps.correct(
                     message["name"], message["started"], message["state"], message["detail"]
@@ -221,12 +213,12 @@ class Warden:
             case _:
                 unhandled(message)
 
-    def _start(self, message: Start, stdio: list[int]) -> None:
+    def _start(self, message: Start, files: list[int]) -> None:
         if self._cause or self._close:
-            close_all(stdio)
+            close_all(files)
             self._runner.send(refusal(message["id"], ValueError("the run is over")))
         else:
-            self._pool.start(message, stdio)
+            self._pool.start(message, files)
             if message["step"]["container"]:
                 self._follow_up.on_container()
 
@@ -251,14 +243,11 @@ class Warden:
         if not self._close and self._runner.is_open:
             self._cancel(Cause("timeout", f"the run reached its timeout of {timeout:g} s"))
 
-    async def _reap_orphans(self, registry: Registry | None) -> None:
-        # In a process of its own, because removing a big directory would hold up our steps.
-        with contextlib.suppress(OSError):
-            if registry and neglected(Registry(registry.root, ignore)):
-                argv = launch.command("reap", registry.root)
-                result = await self._reactor.call(argv, lambda: self._reaper_is_due)
-                for line in result.output.splitlines():
-                    self._warn(line)
+    async def _reap_colliding(self, message: ReapColliding) -> None:
+        try:
+            await self._dead_runs.reap_colliding(message["cache"], message["job_store"])
+        finally:
+            self._runner.send({"type": "answer", "id": message["id"], "remaining": []})
 
     # Cancelling.
 
@@ -271,13 +260,13 @@ class Warden:
         elif name == "SIGURG" and (request := self._folder.read("cancel", CancelRequest)):
             self._cancel(CANCEL_COMMAND, request["grace"])
 
-    def _on_keeper_message(self, message: StepNews | LineClosed | Signalled | Unrecorded) -> None:
+    def _on_keeper_message(self, message: StepNews | Signalled | Unrecorded) -> None:
         match message["type"]:
             case "signalled":
                 self.on_signal(message["name"])
             case "unrecorded":
                 self._on_registry_error(message["text"])
-            case "started" | "refused" | "ended" | "warning" | "line-closed":
+            case "started" | "refused" | "ended" | "warning":
                 self._runner.send(message)
             case _:
                 unhandled(message)
@@ -306,6 +295,7 @@ class Warden:
         elif grace is not None:
             self._grace.shorten(grace)
         self._pool.stop_all(reason, grace)
+        self._dead_runs.stop()
         return self._grace
 
     async def _kill_runner_if_stuck(self) -> None:
@@ -314,6 +304,6 @@ class Warden:
             await self._reactor.until(lambda: self._pool.is_idle)
             if not await self._reactor.until(
                 lambda: self._runner_knows or not self._runner.is_open,
-                self._reactor.after(_RUNNER_ANSWERS_WITHIN),
+                self._reactor.after(limits.LOOP_ANSWERS_WITHIN),
             ):
                 system.send_signal(self._owner, "SIGKILL")  # Not one line of its Python can run.

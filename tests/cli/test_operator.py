@@ -119,13 +119,6 @@ def test_two_reaps_at_once_end_the_orphan_and_nothing_else(trial):
     assert not bystander.exited()
 
 
-def test_a_new_run_reaps_orphans(trial):
-    ((run, folder),) = orphaned(trial, 1, "--name=old")
-    assert "reaped the dead run old: cleared 3 processes" in ended(shell(trial, "true")).stderr
-    assert not run.wait_empty(5)
-    assert not folder.exists()
-
-
 def test_reap_spares_a_reused_pid(trial):
     ((run, folder),) = orphaned(trial)
     bystander = trial.start(["sleep", "1000"])

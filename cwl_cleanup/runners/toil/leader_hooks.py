@@ -16,7 +16,7 @@ from toil.lib import misc
 from ...client import context, signal_handling
 from ...client.run import Run
 from .. import patching
-from . import sleepers
+from . import mailbox, sleepers
 from .batch_systems import grid
 
 # Toil joins its threads and may delete a job store on its way out.
@@ -44,10 +44,12 @@ def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
 
 
 def _enter(original: Callable[..., Any], toil: Any) -> Any:
+    if (run := _leading.get()) and toil.options.jobStore:
+        run.reap_colliding(job_store=mailbox.absolute(toil.options.jobStore))
     entered = original(toil)
     if signal_handling.active:
         signal_handling.active.reclaim(signal.SIGTERM)
-    if run := _leading.get():
+    if run:
         run.describe(os.path.basename(str(toil.options.cwltool)), toil.config.jobStore)
         toil.config.stop_on_first_failure = (
             toil.config.stop_on_first_failure or run.settings.fail_fast

@@ -11,7 +11,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO
 
 from ...core.messages import ProcessAttributes
@@ -58,7 +58,6 @@ class Linux(Posix):
             use_pidfd and hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
         )
         self._use_newest_pid = use_newest_pid
-        self._ready_group: int | None = None
         self.hides_processes = hidden.is_possible()
         self.adopts_orphans = _allows_subreapers()
         if not self.adopts_orphans:
@@ -132,16 +131,7 @@ class Linux(Posix):
         return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)
 
     def new_group(self) -> contextlib.AbstractContextManager[int]:
-        ready, self._ready_group = self._ready_group, None
-        return contextlib.nullcontext(ready) if ready else groups.leaderless(signal.SIGCHLD)
-
-    @contextlib.contextmanager
-    def group_at_the_ready(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(OSError):  # qemu-user, for one, insists on SIGCHLD.
-                self._ready_group = stack.enter_context(groups.leaderless(exit_signal=0))
-            stack.callback(setattr, self, "_ready_group", None)
-            yield
+        return groups.leaderless()
 
     def marking(self, mark: int | None) -> contextlib.AbstractContextManager[None]:
         return marks.applied(mark) if mark else contextlib.nullcontext()
