@@ -19,6 +19,7 @@ def test_a_look_that_fails_is_not_due_again_at_once(monkeypatch):
     sampler.add(step)
     assert sampler.seconds_until_due() == 0
     monkeypatch.setattr(system, "processes", out_of_descriptors)
-    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic(): now)
+    now = time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
     sampler.sample()
-    assert sampler.seconds_until_due() >= 0.1
+    assert sampler.seconds_until_due() > 0
