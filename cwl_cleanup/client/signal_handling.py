@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -18,7 +17,7 @@ from ..core.cause import Cause
 from ..core.errors import Cancelled, CleanupError
 from ..core.messages import FORWARDED
 from ..core.settings import Settings
-from ..system import system
+from ..system import signal_socket, system
 from . import context
 from .cancellation import Cancellation
 from .exits import die, exit_status
@@ -57,9 +56,8 @@ class SignalHandling:
         self._cancelled = threading.Event()
         self._exiting = threading.RLock()
         self._replaced: dict[int, Any] = {}
-        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
-        self._wakeup_reader.setblocking(False)
-        self._wakeup_writer.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = signal_socket.new_pair()
+        self._forking = threading.local()
 
     @uninterruptible
     def install(self) -> None:
@@ -77,7 +75,11 @@ class SignalHandling:
             self._handle(_INTERRUPT, self._on_interrupt)
             self._handle(signal.SIGTSTP, self._on_suspend)
             self._handle(signal.SIGCONT, lambda number, frame: self._forward(number))
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(
+                before=self._block_signals,
+                after_in_parent=self._unblock_signals,
+                after_in_child=self._start_child,
+            )
         self._print_exception, sys.excepthook = sys.excepthook, self._on_exception
         atexit.register(self.exit)
         self.cancellation.subscribe(self._on_cancel)
@@ -120,6 +122,10 @@ class SignalHandling:
     @uninterruptible
     def on_signal(self, number: int, frame: FrameType | None) -> None:
         """The handler of the signals that cancel."""
+        if os.getpid() != self._pid:  # This is a child that C code forked, with no hook.
+            self._uninstall()
+            signal.raise_signal(number)
+            return
         self.cancellation.request(Cause.from_signal(number))
         self._forward(number)
 
@@ -204,7 +210,25 @@ class SignalHandling:
             self.run.exit_status = 1
             self.run.note_ending(Cause("exception", f"{kind.__name__} was raised"))
 
-    def _after_fork(self) -> None:
+    @uninterruptible
+    def _block_signals(self) -> None:
+        """Hold signals back across a fork, until the child has its own handlers again.
+
+        Otherwise a TERM that is sent to a new child runs our handler there. The child survives it,
+        and writes it to the socket that the parent's warden reads.
+        """
+        self._forking.blocked = self._replaced.keys() - signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        signal.pthread_sigmask(signal.SIG_BLOCK, self._forking.blocked)
+
+    @uninterruptible
+    def _unblock_signals(self) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, vars(self._forking).pop("blocked", ()))
+
+    def _start_child(self) -> None:
+        self._uninstall()
+        self._unblock_signals()
+
+    def _uninstall(self) -> None:
         global active
         if active is self:
             active = None

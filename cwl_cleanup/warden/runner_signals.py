@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from ..core.cause import Cause, signal_name
 from ..core.messages import FORWARDED
+from ..system import signal_socket
 from ..system.reactor import Reactor
 
 # `timeout` and a closing terminal each send their signal twice. That is not a second Ctrl-C.
@@ -43,13 +44,14 @@ class RunnerSignals:
 
     def _read(self) -> None:
         try:
-            numbers = self._socket.recv(256)
+            numbers = signal_socket.receive(self._socket)
         except BlockingIOError:
             return
         except OSError:
-            numbers = b""
-        if not numbers:
+            numbers = None
+        if numbers is None:
             self._reactor.forget(self._socket.fileno())
+            return
         arrived_by = self._reactor.clock()
         for byte in numbers:
             is_forwarded, number = byte >= FORWARDED, byte % FORWARDED
