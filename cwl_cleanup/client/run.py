@@ -176,10 +176,12 @@ class Run:
         self.on_warning(text)
         self.log.say(text)
 
-    def delete(self, path: str, proof: Proof) -> bool:
+    def delete(
+        self, path: str, proof: Proof, spare: Callable[[str], object] = lambda path: False
+    ) -> bool:
         """`deletion.delete` for what the run can go on without: a failure becomes a warning."""
         try:
-            return delete(path, proof)
+            return delete(path, proof, spare)
         except OSError as error:
             self.warn(printable(f"could not remove all of {path} ({error})"))
             return False

@@ -226,6 +226,10 @@ class Platform(ABC):
         """In the runner: a number that a step's descendants will all carry, where there is one."""
         return None
 
+    def is_nested(self) -> bool:
+        """Whether this process carries the mark of another run's step."""
+        return False
+
     def take_stuck_signals(self, on_taken: Callable[[], None]) -> None:
         """Let the signals that cancel be handled on this thread too. It may block for ever.
 

@@ -47,6 +47,7 @@ class Linux(Posix):
     guarantee = "full: no process can leave its step, and the kernel confirms that all are gone"
 
     new_mark = staticmethod(marks.new)
+    is_nested = staticmethod(marks.is_inherited)
     processes = staticmethod(procfs.processes)
     command_line = staticmethod(procfs.command_line)
     surroundings = staticmethod(procfs.surroundings)

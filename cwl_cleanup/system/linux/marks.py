@@ -23,6 +23,11 @@ def _is_mark(value: int) -> bool:
     return value >> (_NESTED_BITS + _RANDOM_BITS) == _PATTERN
 
 
+def is_inherited() -> bool:
+    """Whether this process belongs to a step."""
+    return _is_mark(resource.getrlimit(_RLIMIT_LOCKS)[0])
+
+
 def new() -> int | None:
     """A mark for a step of this process. None if the hard limit is too low to hold one."""
     inherited, hard = resource.getrlimit(_RLIMIT_LOCKS)
