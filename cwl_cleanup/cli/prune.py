@@ -18,6 +18,7 @@ from ..core.errors import CleanupError
 from ..core.records import KeptOutput, ReportRecord
 from ..core.report import kept_outputs
 from ..core.text import counted, size
+from ..resources.files import notes
 from ..system import system
 from ..system.deletion import Proof, delete
 from ..system.file_trees import Trees, mount_points, own_status
@@ -82,6 +83,12 @@ def main(args: argparse.Namespace) -> int:
             output.show(_draw_result([rows[path] for path in chosen]))
     elif chosen and not args.json:
         output.show([[f"Nothing was removed. Add --yes to remove {amount}."]])
+    gone = [path for path, row in rows.items() if row["state"] in ("absent", "removed")]
+    cached = [path for path, (_, entry) in entries.items() if entry["in_cache"] and args.yes]
+    try:
+        reactor.run(run_isolated(reactor, lambda tell: notes.remove_all([*gone, *cached], tell)))
+    except OSError as error:
+        problems(f"could not remove a nested run's note: {error}")
     for report in reports:
         if all(rows[k["path"]]["state"] in ("absent", "removed") for k in kept_outputs(report)):
             registry.forget_kept(report)

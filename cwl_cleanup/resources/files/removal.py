@@ -15,8 +15,9 @@ from ...core.report import kept_output
 from ...core.states import Resource
 from ...system import system
 from ...system.deletion import Proof, delete
-from ...system.isolated import Progress, run_isolated
+from ...system.isolated import Progress, ignore_progress, run_isolated
 from ..interface import TeardownContext
+from . import notes
 
 
 class Swept(TypedDict):
@@ -81,7 +82,36 @@ def keep_own(path: str, step: str | None, finished: bool, move_to: str | None) -
         with contextlib.suppress(OSError):
             os.rename(path, moved)
             path = moved
+    if system.is_nested() and not notes.exists(path):
+        with contextlib.suppress(OSError):  # It is listed all the same.
+            notes.write(path, notes.Note(step, finished))
     return {
         **kept_output(path, step, system.host_identity()["host"], finished),
         "proof": {"inode": os.lstat(path).st_ino, "unchanged_since": time.time()},
     }
+
+
+def keep_nested(
+    top: str, move_to: str | None, progress: Progress = ignore_progress
+) -> list[KeptOutput]:
+    """The entries for nested runs' outputs in `top`, a real path that is ours and is to go.
+
+    They become this run's to report and to prune. Remove `top` with `sparing` of them.
+    """
+    kept = []
+    for path, note in notes.find(top, progress):
+        with contextlib.suppress(OSError):  # Then `prune` will leave the empty `top`.
+            notes.write(path, note._replace(within=top))
+        kept.append(keep_own(path, note.step, note.finished, move_to))
+    return kept
+
+
+def sparing(kept: list[KeptOutput], progress: Progress = ignore_progress) -> Callable[[str], bool]:
+    """The `spare` for `delete` that leaves these directories and their notes."""
+    paths = {path for entry in kept for path in (entry["path"], notes.path_of(entry["path"]))}
+
+    def spare(path: str) -> bool:
+        progress(path)
+        return path in paths
+
+    return spare

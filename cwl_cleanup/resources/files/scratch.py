@@ -21,7 +21,8 @@ from ...system.deletion import Proof, delete
 from ...system.file_trees import Trees, holds_anything, own_status
 from ...system.isolated import Progress
 from ..interface import Phase, ResourceKind, TeardownContext
-from .removal import Removal, Swept, keep_own, remove
+from . import notes
+from .removal import Removal, Swept, keep_nested, keep_own, remove, sparing
 
 _CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
 _PRIME = 2**127 - 1
@@ -101,15 +102,22 @@ class _Scratch(Removal):
     def _sweep(self, swept: Swept, progress: Progress) -> None:
         trees = Trees(progress)
         self._sweep_outputs(swept, progress)
-        for series in self._record["series"] if self._may_remove else ():
+        for series in self._record["series"]:
             progress(series["prefix"])
             paths = list(existing(series)) if series["holds"] != "outputs" else []
             if paths and series["holds"] == "downloads":  # A result may be a link to one.
                 linked = trees.link_targets(k["path"] for k in swept["kept"] if k["finished"])
                 paths = [path for path in paths if path not in linked]
             for path in paths:
-                if _may_go(path, series["removes"]):
-                    remove(path, Proof.OWN_DIRECTORY, swept, progress)
+                if self._may_remove and _may_go(path, series["removes"]):
+                    self._remove(path, swept, progress)
+                elif move_to := self._record["move_kept_to"]:  # Toil will remove it if we do not.
+                    swept["kept"] += keep_nested(path, move_to, progress)
+
+    def _remove(self, path: str, swept: Swept, progress: Progress) -> None:
+        nested = keep_nested(path, self._record["move_kept_to"], progress)
+        swept["kept"] += nested
+        remove(path, Proof.OWN_DIRECTORY, swept, sparing(nested, progress))
 
     def _sweep_outputs(self, swept: Swept, progress: Progress) -> None:
         record, steps = self._record, _read_journal(self._record["journal"], progress)
@@ -134,17 +142,20 @@ class _Scratch(Removal):
             if path == record["job_outputs"]:
                 step, finished = next(iter(steps.values()), None), True
             if path in own and self._may_remove and _may_go(path, own[path]):
-                remove(path, Proof.OWN_DIRECTORY, swept, progress)
-            elif not holds_anything(path):
-                continue
-            elif path in own:
+                self._remove(path, swept, progress)
+            elif path in own and holds_anything(path):
                 # Toil removes its directory even if something may still be running in there.
                 swept["kept"].append(keep_own(path, step, finished, record["move_kept_to"]))
-            else:
+            elif holds_anything(path):
                 entry = kept_output(path, step, system.host_identity()["host"], finished)
                 swept["kept"].append(
                     {**entry, "in_cache": os.path.dirname(path) == record["cache"]}
                 )
+            if notes.exists(path) and not holds_anything(path):
+                try:
+                    notes.remove(path)
+                except OSError as error:
+                    swept["left"].append(f"could not remove {notes.path_of(path)} ({error})")
 
 
 def _may_go(path: str, removes: Removes) -> bool:

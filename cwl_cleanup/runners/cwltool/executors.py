@@ -105,7 +105,7 @@ def _how_to_resume(runtime: RuntimeContext) -> str:
 def _clean_intermediate(original: Original, directories: Iterable[str]) -> None:
     execution = Execution.current()
     unfinished = execution.unfinished if execution and execution.run.settings.keep_outputs else ()
-    original(directory for directory in directories if directory not in unfinished)
+    original(d for d in directories if d not in unfinished and not scratch.spare_nested(d))
 
 
 def _run_jobs(

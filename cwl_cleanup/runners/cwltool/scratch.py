@@ -16,8 +16,15 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from ...client import context
 from ...client.run import Registration, Run
+from ...core import kept
+from ...core.records import KeptOutput
+from ...core.report import Findings
+from ...core.text import printable
+from ...resources.files import notes
+from ...resources.files.removal import keep_nested, sparing
 from ...resources.files.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
-from ...system.deletion import Proof
+from ...system import system
+from ...system.deletion import Proof, delete
 from ...system.file_trees import Trees, holds_anything
 from .. import patching
 from ..module_proxy import ModuleProxy
@@ -74,6 +81,9 @@ class Scratch:
         self._registration: Registration | None = None
         self._journal: int | None = None
         self._in_use: set[str] = set()
+        self._leaves_notes = system.is_nested() and bool(cache or outputs != "all")
+        self._notes: dict[str, notes.Note] = {}
+        self._reported: set[str] = set()
         self._lock = threading.Lock()
 
     def make(self, prefix: str, holds: Holds, removes: Removes, create: Callable[[str], T]) -> T:
@@ -97,11 +107,40 @@ class Scratch:
         if path not in self._in_use:
             return False
         self._in_use.remove(path)
-        self.run.delete(path, Proof.OWN_DIRECTORY)
+        with contextlib.suppress(OSError):  # Most are empty, and need no search.
+            if delete(path, Proof.EMPTY):
+                return True
+        self.remove(path, Proof.OWN_DIRECTORY)
         return True
+
+    def remove(self, path: str, proof: Proof) -> None:
+        """Remove a directory of ours, except for what a nested run keeps in it."""
+        path = _with_real_parent(path)
+        self.run.delete(path, proof, sparing(self._keep_nested(path)))
+
+    def _keep_nested(self, path: str) -> list[KeptOutput]:
+        nested, findings = keep_nested(path, way_out_of_job(path)), Findings()
+        findings.kept = [entry for entry in nested if entry["path"] not in self._reported]
+        for entry in findings.kept:
+            self._reported.add(entry["path"])
+            self.run.log.say(
+                f"for a nested run, kept {kept.describe(entry, self.run.info['host'])}"
+            )
+        self.run.add_findings(findings.to_record())
+        return nested
+
+    def note_for_outer_run(self, name: str, directory: str, finished: bool) -> None:
+        """If this run is nested, keep the outer one from removing this step's output directory."""
+        if self._leaves_notes:
+            self._notes[directory] = notes.Note(name, finished)
+            try:
+                notes.write(directory, self._notes[directory])
+            except OSError as error:
+                self.run.warn(printable(f"the outer run may remove {directory} ({error})"))
 
     def note_step(self, name: str, directory: str) -> None:
         """Write down whose output directory this is, once that step has started."""
+        self.note_for_outer_run(name, directory, finished=False)
         with self._lock, contextlib.suppress(OSError):
             if self._journal is None and self._registration:
                 path = self.run.private_file(f"steps-{self._registration.key}.jsonl")
@@ -137,14 +176,19 @@ class Scratch:
         needed |= {str(parent) for path in needed for parent in PurePath(path).parents}
         for series, path in found:
             if path not in needed and (path not in full or series["removes"] == "all"):
-                self.run.delete(path, Proof.OWN_DIRECTORY)
+                self.remove(path, Proof.OWN_DIRECTORY)
+        for directory, note in self._notes.items():
+            if note.finished or not holds_anything(directory):  # The report lists the others.
+                self.run.delete(notes.path_of(directory), Proof.OWN_FILE)
         if self._record["job_outputs"]:  # Toil has yet to upload them.
-            self.run.on_close(self._release_unless_cancelled)
+            self.run.on_close(lambda: self._leave_to_toil(full))
         else:
             self._release()
 
-    def _release_unless_cancelled(self) -> None:
+    def _leave_to_toil(self, directories: Iterable[str]) -> None:
         if not self.run.cancellation.cause:
+            for path in filter(way_out_of_job, directories):
+                self._keep_nested(path)
             self._release()
 
     def _release(self) -> None:
@@ -171,6 +215,23 @@ class Scratch:
                 self._registration = self.run.register(self._record, key)
             used[0] += 1
             return path_in(series, used[0] - 1)
+
+
+def _with_real_parent(path: str) -> str:
+    parent, name = os.path.split(path)
+    return os.path.join(os.path.realpath(parent), name)
+
+
+def spare_nested(directory: str) -> bool:
+    """If a nested run keeps something in this output directory, remove only the rest.
+
+    Returns False, having done nothing, if the directory is cwltool's to remove.
+    """
+    scratch = _current()
+    if scratch is None or not any(notes.find(directory)):
+        return False
+    scratch.remove(directory, Proof.AS_STOCK)
+    return True
 
 
 def _current() -> Scratch | None:

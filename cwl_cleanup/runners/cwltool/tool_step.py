@@ -237,6 +237,8 @@ class ToolStep:
             # Toil stores nothing of a job that fails, so the warden has to take the outputs away.
             if self._was_abandoned() or (was_stopped and scratch.way_out_of_job(outdir)):
                 self._execution.unfinished.add(outdir)
+            if self._execution.scratch and self.process.step.ended.is_set() and not was_stopped:
+                self._execution.scratch.note_for_outer_run(self._job.name, outdir, finished=True)
             if not self._execution.run.cancellation.cause:
                 self.process.stop("the runner was interrupted")
         for file in self._files:
