@@ -36,5 +36,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "hook": footprint.hook,
     "keeper": footprint.keeper,
     "ps-reap": registry.ps_and_reap,
+    "prune": registry.prune,
     "profile": profile.profile,
 }

@@ -1,7 +1,8 @@
-"""`ps` and `reap` on a busy machine with a long history, and no container engine."""
+"""The commands that read the registry, on a busy machine with no container engine."""
 
 import json
 import sysconfig
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -59,3 +60,33 @@ def ps_and_reap(bench: Bench) -> Iterator[Row]:
     for command, before, samples in zip(_COMMANDS, small, large, strict=True):
         target = linear(before, 10, f"{steps} steps")
         yield Row(label(command, 10 * steps, 10 * past), samples, target)
+
+
+def _keep_directories(trial: Trial, count: int) -> None:
+    """One real report, made to say that its run kept that many directories of one file each."""
+    succeed(trial.start(["cwl-cleanup", "run", "true"]))
+    (file,) = (trial.registry / "history").iterdir()
+    report = json.loads(file.read_text())
+    for number in range(count):
+        (path := trial.tmp / f"kept-{number}").mkdir()
+        (path / "out.txt").write_text("a result")
+        proof = {"inode": path.stat().st_ino, "unchanged_since": time.time()}
+        entry = {"path": str(path), "step": f"step_{number}", "host": None, "finished": True}
+        report["kept_outputs"].append({**entry, "bytes": None, "in_cache": False, "proof": proof})
+        report["kept"].append(str(path))
+    file.write_text(json.dumps(report))
+
+
+def _prune(count: int) -> float:
+    with new_trial() as trial:
+        _keep_directories(trial, count)
+        took, outcome = time_command(trial, ["cwl-cleanup", "prune", "--yes"])
+        if any(trial.tmp.glob("kept-*")):
+            raise Failed(f"prune left directories:\n{outcome.stdout[-2000:]}")
+        return took
+
+
+def prune(bench: Bench) -> Iterator[Row]:
+    count = bench.size(5000, 20)
+    (samples,) = bench.alternate((partial(_prune, count), 3))
+    yield Row(f"`cwl-cleanup prune --yes`, {count:,} directories", samples, Target("under", 5))

@@ -11,22 +11,24 @@ import argparse
 import os
 import sys
 import time
+from collections import defaultdict
 from typing import Literal, TypedDict
 
 from ..core import kept, settings
 from ..core.errors import CleanupError
-from ..core.records import KeptOutput, ReportRecord
+from ..core.records import KeptOutput, ReportRecord, RunHeading
 from ..core.report import kept_outputs
 from ..core.text import counted, size
 from ..resources.files import notes
 from ..system import system
 from ..system.deletion import Proof, delete
-from ..system.file_trees import Trees, mount_points, own_status
+from ..system.file_trees import Trees, disk_space, mount_above, mount_points
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
 from ..system.registry import Registry
 from ..system.registry_access import open_registry
 from . import UNCONFIRMED_STATUS, lookup, output
+from .kept_directory import why_it_stays
 
 EXAMPLES = """examples:
   cwl-cleanup prune
@@ -35,6 +37,9 @@ EXAMPLES = """examples:
 """
 
 State = Literal["removable", "removed", "left", "failed", "absent"]
+Entry = tuple[ReportRecord, KeptOutput]
+Visit = tuple[State, str | None, int | None]
+"""What became of a directory, why, and its size if that is known."""
 
 
 class Row(TypedDict):
@@ -69,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
 
     def visit(paths: list[str], remove: bool) -> dict[str, Row]:
         live = {run["id"] for run, _ in registry.runs()}
-        return {p: reactor.run(_visit(reactor, *entries[p], live, remove)) for p in paths}
+        return reactor.run(_visit_all(reactor, [entries[path] for path in paths], live, remove))
 
     rows = visit(list(entries), remove=False)
     chosen = [path for path, row in rows.items() if row["state"] == "removable"]
@@ -114,64 +119,90 @@ def _reports(registry: Registry, wanted: str | None) -> list[ReportRecord]:
     return [r for r in reports if r["run"]["id"] in ids or r["run"]["leader"] in ids]
 
 
-async def _visit(
-    reactor: Reactor, report: ReportRecord, entry: KeptOutput, live: set[str], remove: bool
-) -> Row:
-    run, path = report["run"], entry["path"]
+async def _visit_all(
+    reactor: Reactor, entries: list[Entry], live: set[str], remove: bool
+) -> dict[str, Row]:
+    """One child process visits each file system, so one that hangs costs only its own rows."""
+    mounts, by_mount = mount_points(), defaultdict[str, list[Entry]](list)
+    for report, entry in entries:
+        by_mount[mount_above(entry["path"], mounts)].append((report, entry))
+    rows = {entry["path"]: _row(report, entry) for report, entry in entries}
 
-    def work(progress: Progress) -> tuple[State, str | None, int | None]:
-        progress(path)
-        if path in mount_points():
-            return "left", "something is mounted there", None
-        if not os.path.lexists(path):
-            is_here = entry["host"] in (system.host_identity()["host"], None)
-            return ("absent", None, 0) if is_here else ("left", "prune it on that host", None)
-        trees = Trees(progress)
-        now = trees.measure(path)
-        assert now
-        if live & {run["id"], run["leader"]}:
-            return "left", "its run is live, or still has something to `reap`", now.bytes
-        if why := _why_unproved(entry, now.changed):
-            return "left", why, now.bytes
-        if remove:
-            delete(path, Proof.OWN_DIRECTORY, progress)
-        return "removed" if remove else "removable", None, now.bytes
+    async def visit(group: list[Entry]) -> None:
+        def work(progress: Progress) -> list[Visit]:
+            visitor = _Visitor(live, remove, progress)
+            return [visitor.visit(report, entry) for report, entry in group]
 
-    try:
-        state, why, space = await run_isolated(reactor, work)
-    except OSError as error:
-        state, why, space = "failed", str(error), None
+        try:
+            visits = await run_isolated(reactor, work)
+        except OSError as error:
+            visits = [("failed", str(error), None)] * len(group)
+        for (_, entry), (state, why, space) in zip(group, visits, strict=True):
+            row = rows[entry["path"]]
+            row["state"], row["why"] = state, why
+            row["bytes"] = row["bytes"] if space is None else space
+
+    await reactor.together(map(visit, by_mount.values()))
+    return rows
+
+
+def _row(report: ReportRecord, entry: KeptOutput) -> Row:
     return {
-        "run": run["id"],
-        "name": run["name"],
-        "path": path,
+        "run": report["run"]["id"],
+        "name": report["run"]["name"],
+        "path": entry["path"],
         "step": entry["step"],
         "host": entry["host"],
         "finished": entry["finished"],
-        "bytes": entry["bytes"] if space is None else space,
-        "state": state,
-        "why": why,
+        "bytes": entry["bytes"],
+        "state": "failed",
+        "why": None,
     }
 
 
-def _why_unproved(entry: KeptOutput, changed: float) -> str | None:
-    path, proof = entry["path"], entry["proof"]
-    if entry["in_cache"]:
-        return "it is in the cache"
-    if proof is None:
-        return "it is not proved to be the run's own"
-    if os.path.realpath(path) != path:
-        return "its path now leads through a link"
-    status = own_status(path)
-    if status is None or status.st_ino != proof["inode"]:
-        return "it is not the directory that the run made"
-    # An inode's number can be reused. And someone may have made it an --outdir of their own.
-    return "a file in it has changed since the run" if changed > proof["unchanged_since"] else None
+class _Visitor:
+    """In the child process: judges directories, and with `remove` deletes those that it may."""
+
+    def __init__(self, live: set[str], remove: bool, progress: Progress) -> None:
+        self._live = live
+        self._remove = remove
+        self._progress = progress
+        self._trees = Trees(progress)
+        self._here = system.host_identity()["host"]
+
+    def visit(self, report: ReportRecord, entry: KeptOutput) -> Visit:
+        self._progress(entry["path"])
+        try:
+            return self._visit(report["run"], entry)
+        except OSError as error:
+            return "failed", str(error), None
+
+    def _visit(self, run: RunHeading, entry: KeptOutput) -> Visit:
+        path = entry["path"]
+        if any(f"{mount}/".startswith(f"{path}/") for mount in self._trees.mounts):
+            return "left", "something is mounted there", None
+        if not os.path.lexists(path):
+            is_here = entry["host"] in (self._here, None)
+            return ("absent", None, 0) if is_here else ("left", "prune it on that host", None)
+        tree = dict(self._trees.walk(path))
+        space = disk_space(tree.values())
+        if self._live & {run["id"], run["leader"]}:
+            return "left", "its run is live, or still has something to `reap`", space
+        if why := why_it_stays(entry, tree, run["started"], self._progress):
+            return "left", why, space
+        if not self._remove:
+            return "removable", None, space
+
+        def has_just_arrived(inner: str) -> bool:
+            self._progress(inner)
+            return inner not in tree
+
+        if delete(path, Proof.OWN_DIRECTORY, spare=has_just_arrived):
+            return "removed", None, space
+        return "left", "something arrived in it while the rest was being removed", None
 
 
-def _draw(
-    rows: dict[str, Row], entries: dict[str, tuple[ReportRecord, KeptOutput]]
-) -> list[output.Line]:
+def _draw(rows: dict[str, Row], entries: dict[str, Entry]) -> list[output.Line]:
     lines: list[output.Line] = []
     here, last = system.host_identity()["host"], None
     for path, row in rows.items():

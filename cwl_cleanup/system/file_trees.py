@@ -11,14 +11,14 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from .isolated import Progress, ignore_progress
 
 
 class Size(NamedTuple):
-    """The space that a tree takes on disk, and when any of its files last changed."""
+    """The space that a tree takes on disk, and when anything in it, or its top, last changed."""
 
     bytes: int
     changed: float
@@ -50,6 +50,25 @@ def mount_points() -> set[str]:
     return set()
 
 
+def mount_above(path: str, mounts: Container[str]) -> str:
+    """The mount point of the directory that holds this path. It touches no file system."""
+    while (parent := os.path.dirname(path)) != path and parent not in mounts:
+        path = parent
+    return parent
+
+
+def disk_space(statuses: Iterable[os.stat_result]) -> int:
+    """The bytes that these take. A file with several links counts once."""
+    total, linked = 0, set()
+    for status in statuses:
+        if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+            if status.st_ino in linked:
+                continue
+            linked.add(status.st_ino)
+        total += status.st_blocks * 512
+    return total
+
+
 def _unescape(octal: re.Match[bytes]) -> bytes:
     return bytes([int(octal[1], 8)])
 
@@ -61,35 +80,39 @@ class Trees:
         self._progress = progress
 
     @functools.cached_property
-    def _mounts(self) -> set[str]:
+    def mounts(self) -> set[str]:
+        """The mount points, as they were when this was first asked."""
         return mount_points()
 
     def measure(self, path: str, until: float = float("inf")) -> Size | None:
         """None if it would take beyond that time of `time.monotonic`."""
-        total, changed, linked = 0, 0.0, set()
-        for _, status in self._walk(path):
-            if time.monotonic() > until:
-                return None
-            if not stat.S_ISDIR(status.st_mode):
+        changed = 0.0
+
+        def statuses() -> Iterator[os.stat_result]:
+            nonlocal changed
+            for _, status in self.walk(path):
+                if time.monotonic() > until:
+                    raise TimeoutError
                 changed = max(changed, status.st_ctime)
-                if status.st_nlink > 1:
-                    if status.st_ino in linked:
-                        continue
-                    linked.add(status.st_ino)
-            total += status.st_blocks * 512
-        return Size(total, changed)
+                yield status
+
+        try:
+            return Size(disk_space(statuses()), changed)
+        except TimeoutError:
+            return None
 
     def link_targets(self, paths: Iterable[str]) -> set[str]:
         """Where the links in these trees lead."""
-        entries = (entry for path in paths for entry in self._walk(path))
+        entries = (entry for path in paths for entry in self.walk(path))
         return {os.path.realpath(path) for path, status in entries if stat.S_ISLNK(status.st_mode)}
 
-    def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+    def walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
+        """The top and all below it, parents first. What cannot be read is left out."""
         pending = [top]
         while pending:
             path = pending.pop()
             self._progress(path)
-            if path not in self._mounts:
+            if path not in self.mounts:
                 with contextlib.suppress(OSError):
                     status = os.lstat(path)
                     yield path, status

@@ -29,8 +29,10 @@ async def measure(reactor: Reactor, findings: Findings) -> None:
                 continue
             if size := trees.measure(entry["path"], until):
                 entry["bytes"] = size.bytes
-                if proof := entry["proof"]:  # A file server's clock may be ahead of ours.
-                    proof["unchanged_since"] = max(proof["unchanged_since"], size.changed)
+                # `prune` compares this with the file system's times, and a file server's clock
+                # may be ahead of ours or behind it.
+                if proof := entry["proof"]:
+                    proof["unchanged_since"] = size.changed
             measured.append(entry)
         return measured
 

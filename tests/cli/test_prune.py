@@ -5,12 +5,29 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
-from support import RUN, as_json, command, ended, reports, shell
+from hanging_file_system import HANGING_FILE_SYSTEM
+from support import (
+    RUN,
+    as_json,
+    command,
+    ended,
+    kill_all_of_ours,
+    python,
+    reports,
+    shell,
+    terminated,
+    tool,
+)
 
+from cwl_cleanup.system.linux.birth import birth_time
 from cwl_cleanup.system.registry import HISTORY_LENGTH
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 
 
 @pytest.fixture
@@ -35,7 +52,7 @@ def test_it_only_lists_until_it_is_told_to_remove(trial, kept):
     assert "nothing was removed" in command(trial, "prune", "other", "--yes", status=2).stderr
     assert "--older-than cannot be" in command(trial, "prune", "--older-than=x", status=2).stderr
     assert all(path.exists() for path in kept)
-    next(kept[0].iterdir()).rename(trial.directory / "rescued")
+    shutil.copy(next(kept[0].iterdir()), trial.directory / "rescued")
     assert "Removed 2 directories" in command(trial, "prune", "mine", "--yes").stdout
     assert not any(path.exists() for path in kept)
     assert command(trial, "prune").stdout == "Nothing to prune.\n"
@@ -79,16 +96,130 @@ def test_what_is_no_longer_provably_the_runs_own_stays(trial, kept, change):
     assert sorted(os.listdir(kept[0])) == before
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
-def test_it_goes_through_no_mount_and_no_link(trial, kept):
+NESTED = "mkdir -p a/b; echo half >a/b/part; ln {mark}.input linked; "
+
+
+def running_step(trial):
+    """A run in mid-step, and the step's directory. That has depth, and a link to an older file."""
+    trial.write("mark.input", "an input")
+    script = NESTED + "pwd >{mark}; touch {mark}.ready.1; exec sleep 1000"
+    run = trial.start([*RUN, "cwltool", tool(trial, script.format(mark=trial.mark))])
+    run.wait_ready()
+    return run, Path(trial.mark.read_text().strip())
+
+
+def make_precious(trial, kind):
+    precious = trial.directory / "precious"
+    if kind == "file":
+        precious.write_text("the only copy")
+    elif kind == "link":
+        precious.symlink_to("somewhere")
+    else:
+        precious.mkdir()
+        if kind == "tree":
+            (precious / "data").write_text("the only copy")
+    return precious
+
+
+@pytest.mark.parametrize(
+    ("kind", "depth"), [("tree", "."), ("tree", "a/b"), ("empty directory", "a"), ("link", "a/b")]
+)
+def test_a_directory_stays_if_anything_was_moved_into_it(trial, kind, depth):
+    run, directory = running_step(trial)
+    precious = make_precious(trial, kind)  # It is younger than the run, so only the move tells.
+    terminated(run)
+    assert states(trial) == ["removable"]
+    precious.rename(directory / depth / "precious")
+    before = sorted(directory.rglob("*"))
+    assert states(trial, "--yes") == ["left"]
+    assert sorted(directory.rglob("*")) == before
+
+
+@pytest.mark.parametrize("kind", ["file", "tree", None])
+def test_what_was_moved_in_before_reap_wrote_the_proof_stays(trial, kind):
+    precious = make_precious(trial, kind)
+    if birth_time(str(precious)) is None:
+        pytest.skip("this file system does not record when a file was made")
+    run, directory = running_step(trial)
+    kill_all_of_ours(run)
+    if kind:
+        precious.rename(directory / "a/precious")
+    command(trial, "reap")
+    assert states(trial, "--yes") == ["left" if kind else "removed"]
+    assert (directory / "a/precious").exists() == bool(kind)
+    assert (trial.directory / "mark.input").read_text() == "an input"
+
+
+def test_what_arrives_while_a_directory_is_being_removed_stays(trial):
+    source = """
+        import os, sys
+        from cwl_cleanup.cli import main
+        def on_event(event, arguments):
+            if event == "os.rmdir" and os.path.exists("precious"):
+                os.rename("precious", os.environ["TARGET"])
+        sys.addaudithook(on_event)
+        sys.exit(main())
+    """
+    run, directory = running_step(trial)
+    terminated(run)
+    make_precious(trial, "tree")
+    env = {"TARGET": str(directory / "a/b/precious")}
+    assert "arrived in it" in ended(python(trial, source, "prune", "--yes", env=env)).stdout
+    assert (directory / "a/b/precious/data").read_text() == "the only copy"
+
+
+@as_root
+def test_it_enters_no_mount(trial, kept):
     precious = trial.mkdir("precious")
     (precious / "data").touch()
-    (kept[1] / "inner").mkdir()
-    for point in (kept[0], kept[1] / "inner"):
-        subprocess.run(["mount", "--bind", precious, point], check=True)
+    for source, point in [(precious, kept[0]), (precious / "data", next(kept[1].iterdir()))]:
+        subprocess.run(["mount", "--bind", source, point], check=True)
         trial.defer(lambda point=point: subprocess.run(["umount", point], check=True))
-    assert states(trial, "--yes", status=3) == ["left", "failed"]
+    assert states(trial, "--yes") == ["left", "left"]
     assert (precious / "data").exists()
+
+
+def add_kept(trial, paths):
+    """Adds directories to the one report, as if its run had kept them too."""
+    (file,) = trial.registry.glob("history/*.json")
+    report = json.loads(file.read_text())
+    for path in paths:
+        path.mkdir(parents=True)
+        (path / "part").touch()
+        proof = {"inode": path.stat().st_ino, "unchanged_since": time.time()}
+        report["kept_outputs"].append(
+            {**report["kept_outputs"][0], "path": str(path), "proof": proof}
+        )
+    file.write_text(json.dumps(report))
+
+
+def test_many_directories_cost_no_more_processes_than_a_few(trial, kept):
+    source = """
+        import os, sys
+        from cwl_cleanup.cli import main
+        os.register_at_fork(before=lambda: print("fork", file=sys.stderr))
+        sys.exit(main())
+    """
+    add_kept(trial, (trial.tmp / str(number) for number in range(200)))
+    outcome = ended(python(trial, source, "prune", "--yes"))
+    assert "Removed 202 directories" in outcome.stdout
+    assert outcome.stderr.split() == ["fork"] * 2  # One lists them, and one removes them.
+
+
+@as_root
+def test_a_file_system_that_hangs_costs_only_its_own_directories(trial, kept):
+    point = trial.directory / "hangs"
+    add_kept(trial, [point / "first", point / "second", trial.tmp / "last"])
+    server = trial.start([sys.executable, "-c", HANGING_FILE_SYSTEM, point])
+    server.wait_line("mounted")
+    try:
+        outcome = trial.start(["cwl-cleanup", "prune", "--yes", "--json"]).wait()
+    finally:
+        server.signal(signal.SIGKILL)
+        server.wait()
+        subprocess.run(["umount", "--lazy", point], check=True)
+    found = [row["state"] for row in json.loads(outcome.stdout)["directories"]]
+    assert (outcome.status, found) == (3, ["removed", "removed", "failed", "failed", "removed"])
 
 
 def test_trimming_forgets_nothing_that_is_kept_and_touches_only_our_reports(trial, kept):

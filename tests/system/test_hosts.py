@@ -8,6 +8,7 @@ import sys
 import sysconfig
 
 import pytest
+from hanging_file_system import HANGING_FILE_SYSTEM
 from support import READY, RUN, as_json, command, ended, needs, reports, started, terminated, tool
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting and tracing need root")
@@ -83,21 +84,6 @@ def test_the_warden_starts_where_python_needs_pythonhome(trial):
     assert trial.start([*argv, "-c", "import json"]).wait().status != 0
     env = {"PYTHONHOME": str(trial.directory / "home"), "PYTHONPATH": os.pathsep.join(sys.path)}
     ended(trial.start([*argv, "-m", "cwl_cleanup", "run", "sh", "-c", "exit 7"], env), 7)
-
-
-# A FUSE server. It answers the first request, and never another.
-HANGING_FILE_SYSTEM = """
-import ctypes, os, struct, sys
-fuse = os.open("/dev/fuse", os.O_RDWR)
-options = f"fd={fuse},rootmode=40000,user_id=0,group_id=0".encode()
-assert ctypes.CDLL(None).mount(b"hangs", sys.argv[1].encode(), b"fuse", 0, options) == 0
-while True:
-    _, operation, number = struct.unpack_from("IIQ", os.read(fuse, 1 << 21))
-    if operation == 26:
-        body = struct.pack("IIIIHHI", 7, 22, 0, 0, 0, 0, 4096)
-        os.write(fuse, struct.pack("IiQ", 16 + len(body), 0, number) + body)
-        print("mounted", flush=True)
-"""
 
 
 @as_root
