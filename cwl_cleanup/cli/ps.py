@@ -1,7 +1,7 @@
 """Show each run on this node as a tree: steps, then processes, containers and batch jobs.
 
-An orphaned run has lost its runner; `cwl-cleanup reap` ends what it left. CPU is the time used so
-far by the processes that are running now.
+An orphaned run has lost its runner; `cwl-cleanup reap` ends what it left. A stopped run's runner is
+suspended, as by Ctrl-Z. CPU is the time used so far by the processes that are running now.
 """
 
 from __future__ import annotations
@@ -23,7 +23,13 @@ EXAMPLES = """examples:
   cwl-cleanup ps --json | jq -r '.runs[] | select(.state == "orphaned") | .id'
 """
 
-_STYLES = {"live": "green", "cancelling": "yellow", "orphaned": "bold red", "foreign": "dim"}
+_STYLES = {
+    "live": "green",
+    "stopped": "yellow",
+    "cancelling": "yellow",
+    "orphaned": "bold red",
+    "foreign": "dim",
+}
 _LONGEST_COMMAND = 200
 
 Node = tuple[list[Span], Usage | None, list["Node"]]

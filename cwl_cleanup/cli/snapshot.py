@@ -18,6 +18,8 @@ from ..system.registry import RunFolder
 from ..system.registry_access import RunState, run_state
 from ..teardown import step_resources
 
+RunActivity = Literal["cancelling", "stopped"]
+
 
 class Usage(TypedDict):
     """`cpu` and `memory` are of the processes that are running now."""
@@ -70,7 +72,7 @@ class BatchJobRow(TypedDict):
 class RunRow(RunHeading, Usage):
     """One run. `pid` is its runner's."""
 
-    state: RunState | Literal["cancelling"]
+    state: RunState | RunActivity
     pid: int
     steps: list[StepRow]
     batch_jobs: list[BatchJobRow]
@@ -107,7 +109,7 @@ def _run(run: RunRecord, folder: RunFolder, state: RunState, table: ProcessTable
     jobs = (cast(batch_jobs.BatchJobRecord, r) for r in records if is_a(r, batch_jobs.KIND))
     return {
         **heading(run),
-        "state": "cancelling" if state == "live" and run["cause"] else state,
+        "state": (_activity(run, owner) or state) if state == "live" else state,
         "pid": run["owner"][0],
         "age": time.time() - run["started"],
         "cpu": sum(step["cpu"] for step in steps) + (owner.cpu if owner else 0),
@@ -116,6 +118,12 @@ def _run(run: RunRecord, folder: RunFolder, state: RunState, table: ProcessTable
         "batch_jobs": [{"scheduler": job["scheduler"], "id": job["id"]} for job in jobs],
         "resources": [{"kind": r["kind"], "description": _describe(r)} for r in records],
     }
+
+
+def _activity(run: RunRecord, owner: Process | None) -> RunActivity | None:
+    if owner and owner.stopped_by:
+        return "stopped"
+    return "cancelling" if run["cause"] else None
 
 
 def is_a(record: ResourceRecord, kind: str) -> bool:

@@ -167,6 +167,10 @@ class Run:
                 }
             )
 
+    def note_renewal(self, every: float | None, stand_in: list[str]) -> None:
+        """Tell the warden what `Renewed` says, without blocking."""
+        self._connection.post({"type": "renewed", "every": every, "stand_in": stand_in})
+
     def private_file(self, name: str) -> str | None:
         """A path in the run's registry folder. None until a step has started, or with no folder."""
         return self._connection.folder and os.path.join(self._connection.folder, name)

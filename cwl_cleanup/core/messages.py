@@ -180,6 +180,17 @@ class Describe(TypedDict):
     resume: str | None
 
 
+class Renewed(TypedDict):
+    """A Toil leader has renewed its lease, and will do so `every` so many seconds; None is never.
+
+    While it is overdue, the warden runs the command `stand_in` that often.
+    """
+
+    type: Literal["renewed"]
+    every: float | None
+    stand_in: list[str]
+
+
 class Register(TypedDict):
     """Record a resource, or replace its record. `Answer` follows, once it is in the registry."""
 
@@ -351,10 +362,11 @@ class Called(TypedDict):
 
 
 StepOrder = Stop | Signal | WantsTerminal
+RunNews = Judge | Describe | Renewed
 Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 
-RunnerToWarden = Hello | Start | StepOrder | Judge | Describe | Question | Release | Cancel | Close
+RunnerToWarden = Hello | Start | StepOrder | RunNews | Question | Release | Cancel | Close
 WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
 WardenToKeeper = Start | StepOrder | JobControl | Called
 KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call

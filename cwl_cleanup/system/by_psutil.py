@@ -55,7 +55,8 @@ class ByPsutil(Platform):
                 group, name = self._group(pid), _name(found)
                 # macOS and Windows call every process running, so only CPU time tells there.
                 is_active = status == psutil.STATUS_DISK_SLEEP
-                return Process(pid, start, found.ppid(), group, name, cpu, memory, None, is_active)
+                stop = "a signal" if status == psutil.STATUS_STOPPED else None
+                return Process(pid, start, found.ppid(), group, name, cpu, memory, stop, is_active)
         except _UNSEEN:
             return None
 

@@ -39,7 +39,7 @@ class Process(NamedTuple):
     cpu: float
     memory: int
     stopped_by: str | None = None
-    """The signal, where the platform tells."""
+    """Set while it is stopped: to the signal's name, where the platform tells."""
     is_active: bool = False
     """It was running, or waiting for a CPU or a disk."""
 

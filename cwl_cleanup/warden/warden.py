@@ -41,6 +41,7 @@ from .dead_runs import DeadRuns
 from .follow_up import FollowUp
 from .pool import KeeperPool
 from .runner_signals import RunnerSignals
+from .stand_in import StandIn
 
 RunnerChannel = Channel[RunnerToWarden, WardenToRunner]
 
@@ -105,6 +106,7 @@ class Warden:
             reactor, self._folder, config, self._on_keeper_message, self._teardown.findings
         )
         self._follow_up = FollowUp(reactor, self._run, hello["follow_up"], self._warn)
+        self._stand_in = StandIn(reactor, self._warn)
 
         reactor.on_error = self._on_task_error
         # Start nothing before this message: a runner that never gets it reports nothing as left.
@@ -118,6 +120,7 @@ class Warden:
     async def finish(self) -> None:
         """Wait until the runner has closed the run or died, then end the run."""
         await self._reactor.until(lambda: self._close or not self._runner.is_open)
+        self._stand_in.stop()
         close, teardown = self._close, self._teardown
         if self._cause is None:
             cause = Cause.from_record(close["cause"]) if close else RUNNER_DIED
@@ -129,6 +132,7 @@ class Warden:
             self._run["exit_status"] = close["exit_status"]
         extra = 0 if close else teardown.extra_time_for_jobs()
         report = await teardown.finish(self._end_processes(), lambda: grace() + extra, self._warn)
+        await self._stand_in.wait_stopped()
         await self._follow_up.finish(is_needed=bool(report["unconfirmed"]))
         # The report goes first. If we were killed after clearing the registry and before sending
         # it, nobody could tell the runner that all is gone.
@@ -203,6 +207,8 @@ class Warden:
                 self._run["name"], self._run["job_store"] = message["name"], message["job_store"]
                 self._run["resume"] = message["resume"]
                 self._folder.write("run", self._run)
+            case "renewed":
+                self._stand_in.on_renewed(message)
             case "cancel":
                 self._runner_knows = True
                 self._cancel(Cause.from_record(message["cause"]), message["grace"])

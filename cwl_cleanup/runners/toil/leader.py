@@ -218,9 +218,7 @@ class Leader:
         self._thread.join()
 
     def _serve(self) -> None:
-        lease = self._run.settings.lease
-        while not self._stopping.wait(min(lease / 5, 60) if lease else 60):
-            self._status.renew()
+        self._status.renew_until(self._stopping, self._config.jobStore)
         if jobs := self._unfinished():
             self._status.cause = self._run.cancellation.cause or self._run.ending
             cancel = self._cancel(jobs)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterable
 
 from ...client.run import Run
 from ...core.cause import Cause
+from . import renew_lease
 from .background import Background
 from .job import Job
-from .mailbox import Mailbox
+from .lease import renewal_period
+from .mailbox import Mailbox, absolute
 from .records import CancelOrder
 
 _FILE_POLL, _OBJECT_POLL = 0.5, 5.0
@@ -19,7 +22,7 @@ _MOST_KILLS = 1000
 
 
 class StatusWriter:
-    """Any thread may call it. No method blocks, because a job store can hang."""
+    """Any thread may call it. No method waits for the job store, because that can hang."""
 
     def __init__(self, run: Run, mailbox: Mailbox, attempt: int, jobs: Callable[[], int]) -> None:
         """`jobs` gives the number of unfinished jobs."""
@@ -39,10 +42,18 @@ class StatusWriter:
         """Begin to write the status as it is by the time that the store is free."""
         return Background(self._write)
 
-    def renew(self) -> None:
-        """As `write`, unless an earlier write is stuck."""
-        if not self._writing.locked():
-            self.write()
+    def renew_until(self, stopping: threading.Event, locator: str) -> None:
+        """Block, and hold the lease. The warden holds it whenever this process is stopped."""
+        run, lease = self._run, self._run.settings.lease
+        stand_in = [sys.executable, "-m", renew_lease.MODULE, absolute(locator), run.info["id"]]
+        while True:
+            if lease:
+                run.note_renewal(renewal_period(lease), stand_in)
+            if stopping.wait(renewal_period(lease)):
+                break
+            if not self._writing.locked():  # Otherwise an earlier write is stuck.
+                self.write()
+        run.note_renewal(None, stand_in)
 
     def order_kill(self, jobs: Iterable[Job]) -> Background:
         """As `write`, and asks just these jobs to stop."""

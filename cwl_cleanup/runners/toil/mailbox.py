@@ -17,7 +17,7 @@ from toil.jobStores.abstractJobStore import NoSuchFileException
 
 from ...core.validation import parse
 from ...system.registry import write_atomically
-from .records import VERSION, IssuedJobs, LeaderStatus, WorkerStatus
+from .records import VERSION, IssuedJobs, LeaderStatus, WardenStatus, WorkerStatus
 
 T = TypeVar("T")
 
@@ -47,6 +47,14 @@ class Mailbox:
     def read_leader_status(self) -> LeaderStatus | None:
         """It may be a later attempt's."""
         return self._read(_LEADER_FILE, LeaderStatus)
+
+    def write_warden_status(self, status: WardenStatus) -> None:
+        """Only the leader's warden may."""
+        self._write(f"cwl-cleanup.{self._run}.warden", status)
+
+    def read_warden_status(self) -> WardenStatus | None:
+        """None if the leader has never been stopped for long."""
+        return self._read(f"cwl-cleanup.{self._run}.warden", WardenStatus)
 
     def write_issued_jobs(self, jobs: IssuedJobs) -> None:
         """Only the leader may."""

@@ -32,6 +32,12 @@ class LeaderStatus(TypedDict):
     kill: list[int]
 
 
+class WardenStatus(TypedDict):
+    """What the leader's warden writes while the leader is stopped. `beat` changes each time."""
+
+    beat: int
+
+
 class IssuedJobs(TypedDict):
     """For a restart: every issue number that may have a worker which has not ended."""
 

@@ -75,10 +75,13 @@ class Worker:
         self._config = config
         self._settings = Settings(**given)._replace(spare=tuple(given["spare"]))
         self._mailbox = Mailbox(config["store"], config["leader"]["id"])
-        self._lease = Lease(self._settings.lease, config["attempt"], time.monotonic())
         self._handling = SignalHandling()
         self._cancellation = self._handling.cancellation
         self._here = system.host_identity()
+        # A worker on the leader's host sees for itself whether the leader lives.
+        is_remote = run_state(config["leader"], self._here) == "foreign"
+        lease = self._settings.lease if is_remote else None
+        self._lease = Lease(lease, config["attempt"], time.monotonic())
         self._place = follow_up.place()  # Toil is about to load the leader's environment.
         self._findings = Findings()
         self._warnings: list[str] = []
@@ -220,6 +223,8 @@ class Worker:
         leader, lost, problem = None, None, None
         try:
             leader = self._mailbox.read_leader_status()
+            if self._lease.is_overdue:
+                self._lease.observe_warden(self._mailbox.read_warden_status())
         except Exception as error:  # Each kind of job store has its own errors.
             problem = error
             self._lease.unreadable(time.monotonic())

@@ -26,6 +26,19 @@ def test_the_lease_runs_out_only_when_the_beat_stops():
     assert watch(Lease(None, 0, 0), range(1, 9999), lambda now: leader(1)) is None
 
 
+def test_the_wardens_beat_holds_the_lease_of_a_stopped_leader_until_it_stops_too():
+    lease, reads = Lease(10, 0, 0), []
+
+    def read(now):
+        if lease.is_overdue:
+            reads.append(now)
+            lease.observe_warden({"beat": min(now, 500)})
+        return leader(min(now, 100))
+
+    assert watch(lease, range(1, 999), read) == 509
+    assert reads[0] > 102, "a leader that renews on time costs no second read"
+
+
 def test_time_in_which_the_store_was_unreadable_or_slow_does_not_count():
     lease = Lease(10, 0, 0)
     assert watch(lease, range(1, 5), lambda now: leader(1)) is None
