@@ -29,9 +29,7 @@ def own_registry(tmp_path, monkeypatch):
 
 @pytest.fixture
 def terminal(trial):
-    from terminal import Terminal
+    from conformance.harness.terminal import Terminal
 
-    terminal = Terminal(trial)
-    yield terminal
-    os.close(terminal.master)
-    os.close(terminal.slave)
+    with Terminal(trial) as terminal:
+        yield terminal
