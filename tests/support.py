@@ -89,12 +89,12 @@ def reports(trial):
     return [json.loads(path.read_text()) for path in sorted(trial.registry.glob("history/*.json"))]
 
 
-def kill_all_of_ours(run):
+def kill_all_of_ours(run, *also):
     """As the OOM killer might: the runner, its warden and every keeper, with no time to react."""
     ours = [
         p
         for p in run.processes()
-        if p.pid == run.pid or p.name in ("cwl-cleanup", "cwl-warden", "cwl-keeper")
+        if p.pid == run.pid or p.name in ("cwl-cleanup", "cwl-warden", "cwl-keeper", *also)
     ]
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in reversed(ours):

@@ -67,9 +67,7 @@ class StepPopen(subprocess.Popen):  # type: ignore[type-arg]
     def stop(self, reason: str, grace: float | None = None) -> None:
         """End the whole step: notify, wait, terminate, confirm. It then counts as `stopped`."""
         if not self.step.ended.is_set():
-            self._post(
-                {"type": "stop", "id": self.step.id, "reason": reason, "grace": grace, "scan": None}
-            )
+            self._post({"type": "stop", "id": self.step.id, "reason": reason, "grace": grace})
 
     def terminate(self) -> None:
         self.stop("it was terminated")

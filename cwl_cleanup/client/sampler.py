@@ -12,10 +12,11 @@ import os
 import time
 from collections.abc import Callable
 
-from ..core.messages import WantsTerminal
+from ..core.messages import StepOrder
 from ..core.records import SampledStep, SampleEntry
+from ..resources.processes.daemons import is_daemon
 from ..system import system
-from ..system.interface import TERMINAL_STOPS
+from ..system.interface import TERMINAL_STOPS, Process
 from ..system.process_table import ProcessTable
 from ..system.registry import RunFolder, ignore
 from .step import StepHandle
@@ -28,7 +29,7 @@ _MOST_OF_THE_TIME = 0.02
 class Sampler:
     """It has no thread: the connection's reading thread calls it, and no other may."""
 
-    def __init__(self, send: Callable[[WantsTerminal], None]) -> None:
+    def __init__(self, send: Callable[[StepOrder], None]) -> None:
         self.folder = RunFolder(None, ignore)
         self._send = send
         self._steps: dict[int, StepHandle] = {}
@@ -70,6 +71,9 @@ class Sampler:
             step.peak_memory = max(step.peak_memory, sum(process.memory for process in members))
             if system.can_fork and (keeper := step.keeper) and table.find(keeper):
                 members = table.below(keeper[0])
+                self._report_daemons(
+                    step, [p for p in members if p.parent == keeper[0] and p != main]
+                )
             seen.append({"id": step.id, "processes": [process.identity for process in members]})
             # A keeper hears only of its own children's stops, and `timeout`, for one, never stops.
             stops = {p.stopped_by for p in members if p.group == step.group}
@@ -78,3 +82,10 @@ class Sampler:
         if seen != self._written and os.path.isdir(self.folder.path or ""):
             self.folder.write("seen", SampleEntry(steps=seen))
             self._written = seen
+
+    def _report_daemons(self, step: StepHandle, orphans: list[Process]) -> None:
+        """A daemon may exit before its step ends, and leave behind what its user had it start."""
+        new = (process for process in orphans if process.identity not in step.daemons)
+        if found := [process.identity for process in new if is_daemon(process, step.record)]:
+            step.daemons += found
+            self._send({"type": "look", "id": step.id})

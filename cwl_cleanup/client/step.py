@@ -27,6 +27,7 @@ class StepHandle:
         self.process: StoredIdentity | None = None
         self.group: int | None = None
         self.keeper: StoredIdentity | None = None
+        self.daemons: list[StoredIdentity] = []
         self.peak_memory = 0
         self.status: int | None = None
         self.stopped: str | None = None

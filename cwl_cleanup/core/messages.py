@@ -7,7 +7,7 @@ processes run the same code, so messages are not validated.
 
 import os
 from collections.abc import Sequence
-from typing import Literal, NoReturn, TypedDict
+from typing import Any, Literal, NoReturn, TypedDict
 
 from .records import (
     Acknowledgement,
@@ -104,7 +104,7 @@ class EngineCall(TypedDict):
     env: dict[str, str] | None
 
 
-# From the runner. The warden passes `Start`, `Stop`, `Signal` and `WantsTerminal` on to a keeper.
+# From the runner. The warden passes `Start` and each `StepOrder` on to a keeper.
 
 
 class Hello(TypedDict):
@@ -136,13 +136,34 @@ class Start(TypedDict):
 
 
 class Stop(TypedDict):
-    """End a step, or shorten its grace period. A `scan` saves its keeper a scan of its own."""
+    """End a step, or shorten its grace period."""
 
     type: Literal["stop"]
     id: int
     reason: str
     grace: float | None
+
+
+class StopWithRun(TypedDict):
+    """From the warden: the same, for all steps at once, with what it has found out for them.
+
+    `signal` is the one that cancelled the run. A `scan` saves the keeper a scan of its own.
+    `doomed` are the fields of all the step's processes, if the notify signal simply kills them.
+    """
+
+    type: Literal["stop-with-run"]
+    reason: str
+    grace: float | None
+    signal: str | None
     scan: ProcessScan | None
+    doomed: Sequence[Sequence[Any]]
+
+
+class Look(TypedDict):
+    """The runner has seen a shared daemon in this step. Its keeper must put that on record."""
+
+    type: Literal["look"]
+    id: int
 
 
 class Signal(TypedDict):
@@ -301,7 +322,7 @@ class Changed(TypedDict):
 
 
 class Signalled(TypedDict):
-    """The keeper got a signal that cancels the run."""
+    """The sender got a signal that cancels the run. The warden tells its keepers that too."""
 
     type: Literal["signalled"]
     name: str
@@ -361,14 +382,14 @@ class Called(TypedDict):
     result: tuple[int, str, str] | None
 
 
-StepOrder = Stop | Signal | WantsTerminal
+StepOrder = Stop | Signal | Look | WantsTerminal
 RunNews = Judge | Describe | Renewed
 Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 
 RunnerToWarden = Hello | Start | StepOrder | RunNews | Question | Release | Cancel | Close
 WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
-WardenToKeeper = Start | StepOrder | JobControl | Called
+WardenToKeeper = Start | StepOrder | StopWithRun | Signalled | JobControl | Called
 KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call
 
 

@@ -358,6 +358,17 @@ class SharedMemoryRecord(TypedDict):
     made: float
 
 
+class NoticeRecord(TimeSpan):
+    """A step's grace period, and how far its notify signals have got.
+
+    The `waiting` processes get theirs when the `handlers` above them have gone.
+    """
+
+    notified: list[StoredIdentity]
+    waiting: list[StoredIdentity]
+    handlers: list[StoredIdentity]
+
+
 class TeardownCommand(TypedDict):
     """The `teardown` field of a step's hint."""
 
@@ -369,9 +380,14 @@ class _StepAdditions(TypedDict, total=False):
     has_fixed_grace: bool
     group: int | None
     mark: int | None
+    session: int | None
+    """The session that it began in. None if a shared daemon is in that one too."""
 
 
 class _FoundAtTeardown(TypedDict, total=False):
+    notice: NoticeRecord
+    daemons: list[StoredIdentity]
+    """The shared daemons that were seen among its processes."""
     execs: list[ExecRecord]
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]

@@ -30,8 +30,12 @@ class Grace:
 
     def shorten(self, seconds: float) -> None:
         """End no later than that many seconds from now."""
-        self._latest = min(self._latest, self._clock() + seconds)
+        self.end_within(seconds)
         self._seconds = min(self._seconds, seconds)
+
+    def end_within(self, seconds: float) -> None:
+        """The same, but because the period began earlier, and not because anyone has asked."""
+        self._latest = min(self._latest, self._clock() + seconds)
 
     def restart(self) -> None:
         """The notify signal has only now been sent, and the period counts from that."""
@@ -58,6 +62,8 @@ class Resource(ABC):
         self.kind = kind
         self.name = name
         self.keys = keys
+        self.was_notified = False
+        """By a process that has since died. Only the rest of its grace period is left to wait."""
         self.count = 1
         self.state: State = "active"
         self.ended_by: EndedBy | None = None
@@ -115,7 +121,8 @@ async def _ask(resource: Resource, loop: Loop, grace: Deadline) -> EndedBy | Non
     try:
         if await resource.wait_gone(loop.after(0)):
             return "itself"
-        if resource.is_due_a_signal(loop, grace) and await resource.notify(grace):
+        is_due = not resource.was_notified and resource.is_due_a_signal(loop, grace)
+        if resource.was_notified or (is_due and await resource.notify(grace)):
             return "notify" if await resource.wait_gone(grace) else None
     except Exception as error:
         resource.note(f"notify failed: {error}")

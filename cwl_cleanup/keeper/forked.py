@@ -22,9 +22,10 @@ from ..core.messages import (
     Warn,
     unhandled,
 )
+from ..resources.processes.notice import OutsideSignal
 from ..system import system
 from ..system.channel import Channel, encode
-from ..system.interface import Result
+from ..system.interface import Result, Tree
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
 from .config import KeeperConfig
@@ -32,6 +33,9 @@ from .keeper import Keeper
 from .terminal import Terminal
 
 _DESCRIPTORS_IN_RESERVE = 12
+# A scheduler signals one process after another, and the runner may be the first.
+_SENDER_REACHES_ALL_WITHIN = 0.05
+_WARDEN_ANSWERS_WITHIN = 1.0
 
 
 def fork(
@@ -93,6 +97,7 @@ class _ForkedKeeper(Keeper):
         self._cancel_signals = config.cancel_signals
         self._terminal = Terminal(reactor, config.runner, self._main_process)
         self._signalled: str | None = None
+        self._warden_was_signalled = False
         self._answers: dict[int, Called] = {}
         self._questions = 0
 
@@ -107,9 +112,9 @@ class _ForkedKeeper(Keeper):
     def on_signal(self, name: str) -> None:
         """A signal that would cancel the run does so here too: schedulers signal every process."""
         if name in self._cancel_signals:
-            self._signalled = f"received {name}"
+            self._signalled = name
             self._send({"type": "signalled", "name": name})
-            self._stop(self._signalled)
+            self._stop(f"received {name}")
         elif name == "SIGTSTP":
             self._terminal.suspend_runner()
 
@@ -118,9 +123,11 @@ class _ForkedKeeper(Keeper):
             case "start":
                 self.start(message, self._channel.take_files(message))
                 if self._signalled:  # The warden sent this start before it heard of our signal.
-                    self._stop(self._signalled)
-            case "stop" | "signal" | "wants-terminal":
+                    self._stop(f"received {self._signalled}")
+            case "stop" | "stop-with-run" | "signal" | "look" | "wants-terminal":
                 self.obey(message)
+            case "signalled":
+                self._warden_was_signalled = True
             case "job-control":
                 # A cancel sends CONT to the runner, which looks like `fg`. Passed on, that CONT
                 # could resume a stopped tool before its notify signal, and let it finish. And
@@ -142,6 +149,27 @@ class _ForkedKeeper(Keeper):
 
     def _join_runners_group(self) -> bool:
         return self._terminal.share()
+
+    async def _outside_signal(self, tree: Tree) -> OutsideSignal | None:
+        """Nothing tells who else got a signal, so we go by who of our own did.
+
+        The warden is in no group with us. A signal that reaches us both was sent to every process.
+        """
+
+        def is_known() -> object:
+            self._reactor.handle_signals()
+            is_shared = self._warden_was_signalled or self._terminal.group
+            return (self._signalled and is_shared) or tree.is_empty()
+
+        until, after = self._reactor.until, self._reactor.after
+        name = self._signalled or self._run_signal
+        if name and self.step and not self.step["container"]:
+            # The warden answers our word of a signal with its order to stop.
+            await until(lambda: self._run_signal or is_known(), after(_WARDEN_ANSWERS_WITHIN))
+            await until(is_known, after(_SENDER_REACHES_ALL_WITHIN))
+        if self._signalled:
+            return OutsideSignal(self._signalled, self._terminal.group, self._warden_was_signalled)
+        return OutsideSignal(name) if name else None
 
     def _after_teardown(self) -> None:
         if self._stopped:

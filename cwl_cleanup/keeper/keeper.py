@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import math
 import os
 import socket
@@ -15,20 +16,22 @@ from ..core.messages import (
     ProcessAttributes,
     Start,
     StepOrder,
+    StopWithRun,
     refusal,
     unhandled,
 )
 from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, StepState
-from ..core.report import Findings
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..resources.containers.engine import Share
+from ..resources.processes.notice import OutsideSignal
 from ..system import system
 from ..system.channel import close_all, from_wire
 from ..system.interface import Child, Identity, Process, Tree, Usage
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
+from ..teardown import quick
 from ..teardown.step import StepTeardown, must_be_stored
 from .leftovers import Harm, Leftovers
 
@@ -59,20 +62,23 @@ class Keeper:
         self._send = send
         myself = system.process(os.getpid())
         assert myself
-        self._identity = myself.identity
+        self._identity, self._session = myself.identity, myself.session
         self._host = socket.gethostname()
         self._locks: list[int] = []
         self._tree: Tree | None = None
         self._child: Child | None = None
         self._stopped: str | None = None
         self._grace: Grace | None = None
+        self._run_signal: str | None = None
+        self._doomed: list[Process] = []
+        self._teardown: Callable[[], StepTeardown] | None = None
 
     def start(self, message: Start, files: list[int]) -> None:
         """Start the step. The keeper must have no other, and will close the descriptors."""
         step, launch = message["step"], message["launch"]
         stdio, self._locks = files[:3], files[3:]
         self.step, self._stopped, self._grace = step, None, None
-        self._reactor.usage = Usage()
+        self._reactor.usage, step["session"] = Usage(), self._session
         self._save(None)  # First, so that no process ever exists without a record.
         env = _environment(launch)
         undo = self._before_spawn(message["attributes"])
@@ -93,7 +99,6 @@ class Keeper:
         step["group"] = self._tree.group
         if main:
             step["processes"] = [list(main.identity)]
-        self._save(None)
         self._send(
             {
                 "type": "started",
@@ -104,20 +109,32 @@ class Keeper:
                 "keeper": self._identity,
             }
         )
-        self._reactor.start(self._supervise(step, self._tree, self._child, launch, env))
+        self._save(None)
+        self._teardown = functools.cache(
+            functools.partial(self._new_teardown, step, self._tree, launch["tool_env"] or env)
+        )
+        self._reactor.start(self._supervise(step, self._tree, self._child, launch, self._teardown))
 
-    def obey(self, order: StepOrder) -> None:
+    def obey(self, order: StepOrder | StopWithRun) -> None:
         """Act on an order for the present step. One for an earlier step is dropped."""
-        if self.step is None or order["id"] != self.step["id"]:
+        if self.step is None or order.get("id", self.step["id"]) != self.step["id"]:
             return
         match order["type"]:
             case "stop":
+                self._stop(order["reason"], order["grace"])
+            case "stop-with-run":
                 if self._tree and order["scan"]:
                     self._tree.prime(order["scan"])
+                self._run_signal = order["signal"]
+                if not self._stopped:
+                    self._doomed = [Process(*fields) for fields in order["doomed"]]
                 self._stop(order["reason"], order["grace"])
             case "signal":
                 if main := self._main_process():
                     system.send_signal(main, order["name"])
+            case "look":
+                if self._teardown and not self._stopped:
+                    self._teardown().look()
             case "wants-terminal":
                 self._offer_terminal(order["name"])
             case _:
@@ -144,6 +161,10 @@ class Keeper:
     def _before_teardown(self) -> None:
         """The step no longer runs by itself."""
 
+    async def _outside_signal(self, tree: Tree) -> OutsideSignal | None:
+        """The signal that cancelled the run, if one did."""
+        return None
+
     def _after_teardown(self) -> None:
         """The step's processes are gone."""
 
@@ -163,56 +184,69 @@ class Keeper:
         entry: KeeperEntry = {"keeper": self._identity, "step": self.step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
-    async def _supervise(
-        self, step: StepRecord, tree: Tree, child: Child, launch: Launch, env: Env
-    ) -> None:
-        def interrupted() -> float:
-            return -math.inf if self._stopped else math.inf
-
+    def _new_teardown(self, step: StepRecord, tree: Tree, env: Env) -> StepTeardown:
         def save(findings: FindingsRecord | None) -> None:
             self._save(findings)
             if findings is None:  # Otherwise the step's end is about to be reported.
                 self._send({"type": "changed", "step": step})
 
-        env = launch["tool_env"] or env
-        teardown = StepTeardown(self._reactor, tree, step, env, save, self.share)
+        return StepTeardown(self._reactor, tree, step, env, save, self.share)
+
+    async def _supervise(
+        self,
+        step: StepRecord,
+        tree: Tree,
+        child: Child,
+        launch: Launch,
+        teardown: Callable[[], StepTeardown],
+    ) -> None:
+        """Most steps end with nothing left, so the `teardown` is made only when it is needed."""
         while not await self._reactor.until(
             lambda: child.returncode is not None or self._stopped,
             self._reactor.after(tree.track_every),
         ):
-            teardown.look()
+            teardown().look()
         self._before_teardown()
-        teardown.exit_status = child.returncode
-        teardown.client_exited_cleanly = (
-            child.returncode is not None and 0 <= child.returncode < 128
-        )
-
-        harm, leftovers = Harm(), None
-        findings = Findings().to_record()
-        is_empty, has_command = tree.is_empty(), bool(step["teardown"])
-        if not (is_empty or self._stopped):
-            leftovers = Leftovers(self._reactor, step, launch["outputs"], teardown.look)
-            harm = await leftovers.wait(interrupted)
-        if not is_empty or self._stopped or step["container"] or has_command:
-            self._grace = self._grace or Grace(self._reactor.clock, step["grace"])
-            findings = await teardown.run(self._grace, unfinished=bool(self._stopped))
-            await self._reactor.until(
-                lambda: child.returncode is not None, self._reactor.after(0.5)
-            )
+        harm, findings, left = Harm(), None, set[Identity]()
+        if doomed := self._doomed:
+            findings = await quick.end(self._reactor, tree, step, doomed, self._host)
+        is_over = not (self._stopped or step["container"] or step["teardown"]) and tree.is_empty()
+        if not (findings or is_over):
+            teardown().notified = doomed
+            findings, harm = await self._tear_down(step, tree, child, launch, teardown())
+            left = teardown().left_alone
         # A scheduler signals every process at once. The tool may answer with exit status 0 while
         # our own signal is still unread, and the step would then be reported as a success.
         self._reactor.handle_signals()
-
-        if teardown.command_stderr:
-            text = f"the teardown command of step {step['name']} said: {teardown.command_stderr}"
-            self._send({"type": "warning", "text": text})
         self._after_teardown()
-        if leftovers and not (any(harm) or self._stopped or has_command):
-            harm = leftovers.harm_of_ending()
+        findings = findings or {"resources": [], "spared": [], "kept": []}
         if step["role"] == "tool":
             findings["steps"] = [self._row(step, child, harm.failure)]
         self._stopped = self._stopped or harm.failure
-        self._report(step, child, findings, teardown.left_alone, harm.doubt)
+        self._report(step, child, findings, left, harm.doubt)
+
+    async def _tear_down(
+        self, step: StepRecord, tree: Tree, child: Child, launch: Launch, teardown: StepTeardown
+    ) -> tuple[FindingsRecord, Harm]:
+        def interrupted() -> float:
+            return -math.inf if self._stopped else math.inf
+
+        teardown.exit_status = status = child.returncode
+        teardown.client_exited_cleanly = status is not None and 0 <= status < 128
+        harm, leftovers, has_command = Harm(), None, bool(step["teardown"])
+        if not (self._stopped or tree.is_empty()):
+            leftovers = Leftovers(self._reactor, step, launch["outputs"], teardown.look)
+            harm = await leftovers.wait(interrupted)
+        self._grace = self._grace or Grace(self._reactor.clock, step["grace"])
+        teardown.outside = await self._outside_signal(tree)
+        findings = await teardown.run(self._grace, unfinished=bool(self._stopped))
+        await self._reactor.until(lambda: child.returncode is not None, self._reactor.after(0.5))
+        if teardown.command_stderr:
+            text = f"the teardown command of step {step['name']} said: {teardown.command_stderr}"
+            self._send({"type": "warning", "text": text})
+        if leftovers and not (any(harm) or self._stopped or has_command):
+            harm = leftovers.harm_of_ending()
+        return findings, harm
 
     def _row(self, step: StepRecord, child: Child, failure: str | None) -> StepRow:
         status = child.returncode
@@ -257,7 +291,7 @@ class Keeper:
     def _forget_step(self, keep_entry: bool) -> None:
         if self._tree:
             self._tree.close()
-        self.step = self._tree = self._child = None
+        self.step = self._tree = self._child = self._teardown = None
         if keep_entry:
             self._folder.close(self._entry)
         elif self.retired:

@@ -1,7 +1,8 @@
 """In a keeper: the one rule for what a finished step leaves running.
 
 A leftover that is working gets up to `grace` more, and one that is idle is ended after `linger`.
-The step fails only if we cut off something that was changing its outputs.
+The step fails only if something was still changing its outputs when the time was up. A spared
+process is never ended, so only what it does to the outputs counts.
 """
 
 from __future__ import annotations
@@ -40,16 +41,18 @@ class Leftovers:
         reactor: Reactor,
         step: StepRecord,
         outputs: Outputs | None,
-        look: Callable[[], list[Process]],
+        look: Callable[[], tuple[list[Process], list[Process]]],
     ) -> None:
-        """`look` lists the processes that are left. Without `outputs`, nothing can be harmed."""
+        """`look` is as `StepTeardown.look`. Without `outputs`, nothing can be harmed."""
         self._reactor = reactor
         self._step = step
         self._look = look
         self._files = OutputFiles(step["directory"], outputs) if outputs else None
         self._left: list[Process] = []
+        self._ours: list[Process] = []
+        """Those of `_left` that are not spared."""
         self._cpu: dict[Identity, float] = {}
-        self._held: set[str] = set()
+        self._open_files: set[str] = set()
         self._began = self._worked_at = reactor.clock()
         self._changed_at: float | None = None
         self._may_have_finished = False
@@ -77,7 +80,8 @@ class Leftovers:
         return Harm()
 
     def _observe(self, now: float) -> None:
-        before, self._left = self._left, self._look()
+        before, (self._ours, spared) = self._left, self._look()
+        self._left = self._ours + (spared if self._files else [])
         # The files second: a writer that exits between the two looks is then seen to exit later.
         changes = self._files.look() if self._files and self._left else None
         if changes and changes.outputs:
@@ -85,10 +89,11 @@ class Leftovers:
         pids, present = {p.pid for p in before}, {p.identity for p in self._left}
         if any(p.parent not in pids and p.identity not in present for p in before):
             self._may_have_finished = True
-        is_new = before and not present <= self._cpu.keys()
-        used = sum(p.cpu - self._cpu.get(p.identity, p.cpu) for p in self._left)
-        is_active = before and any(process.is_active for process in self._left)
-        if is_new or is_active or used >= _WORK_TAKES_CPU or (changes and changes.any):
+        is_new = before and any(process.identity not in self._cpu for process in self._ours)
+        used = sum(p.cpu - self._cpu.get(p.identity, p.cpu) for p in self._ours)
+        is_active = before and any(process.is_active for process in self._ours)
+        has_written = changes and (changes.any if self._ours else changes.outputs)
+        if is_new or is_active or used >= _WORK_TAKES_CPU or has_written:
             self._worked_at = now
         if self._worked_at == now or not before:
             self._cpu = {process.identity: process.cpu for process in self._left}
@@ -97,20 +102,20 @@ class Leftovers:
         if self._files is None:
             return False
         paths = (path for p in self._left for path in system.files_open_for_writing(p))
-        self._held = set(filter(self._files.is_opened_on_purpose, paths))
-        return bool(self._held)
+        self._open_files = set(filter(self._files.is_opened_on_purpose, paths))
+        return any(self._ours or self._files.is_output(path) for path in self._open_files)
 
     def _judge(self, now: float, is_idle: bool) -> Harm:
         if not (self._left and self._files):
             return Harm()
-        names = self._names()
+        names, fate = self._names(), "had to be cut off" if self._ours else "is spared"
         if self._changed_at is not None and not self._may_have_finished:
             if not is_idle and self._changed_at >= (self._began + now) / 2:
-                return Harm(failure=f"{names} was still changing an output, and had to be cut off")
+                return Harm(failure=f"{names} was still changing an output, and {fate}")
             return Harm(doubt=f"{names} may not have finished changing an output")
         if not is_idle and self._worked_at >= (self._began + now) / 2:
-            return Harm(doubt=f"{names} was still working, and had to be ended")
-        if self._holds_a_file() and any(map(self._files.is_output, self._held)):
+            return Harm(doubt=f"{names} was still working, and {fate}")
+        if self._holds_a_file() and any(map(self._files.is_output, self._open_files)):
             return Harm(doubt=f"{names} still had an output open for writing")
         return Harm()
 

@@ -34,12 +34,14 @@ class Terminal:
         self._tool = tool
         self._lent: tuple[int, int, list[Any]] | None = None
         self._asking = self._is_shared = False
+        self.group: int | None = None
+        """The process group that we have shared with this step, and whose signals we both get."""
         self._modes: list[Any] | None = None
         reactor.on_stop = self._on_stop
 
     def forget_step(self) -> None:
         """A new step is about to start."""
-        self._is_shared, self._modes = False, None
+        self._is_shared, self._modes, self.group = False, None, None
 
     def share(self) -> bool:
         """Join the runner's group if it has a terminal, so that the step is born into it.
@@ -51,7 +53,7 @@ class Terminal:
             with contextlib.suppress(OSError, termios.error), _open_terminal() as tty:
                 group = os.getpgid(self._runner.pid)
                 os.setpgid(0, group)
-                self._is_shared = True
+                self._is_shared, self.group = True, group
                 if os.tcgetpgrp(tty) == group:
                     self._modes = termios.tcgetattr(tty)
         return self._is_shared
@@ -120,6 +122,7 @@ class Terminal:
                 # In the tool's group we hear Ctrl-C too. Otherwise a tool that answered it with
                 # exit 0 would pass for a success.
                 os.setpgid(0, tool.group)
+                self.group = tool.group
                 with _ttou_blocked():
                     os.tcsetpgrp(tty, tool.group)
                 system.send_signal(tool, "SIGCONT", group=True)

@@ -41,6 +41,9 @@ class ByPsutil(Platform):
     def _group(self, pid: int) -> int:
         return pid
 
+    def _session(self, pid: int) -> int:
+        return 0
+
     def process(self, pid: int) -> Process | None:
         try:
             found = psutil.Process(pid)
@@ -56,7 +59,8 @@ class ByPsutil(Platform):
                 # macOS and Windows call every process running, so only CPU time tells there.
                 is_active = status == psutil.STATUS_DISK_SLEEP
                 stop = "a signal" if status == psutil.STATUS_STOPPED else None
-                return Process(pid, start, found.ppid(), group, name, cpu, memory, stop, is_active)
+                process = Process(pid, start, found.ppid(), group, name, cpu, memory, stop)
+                return process._replace(is_active=is_active, session=self._session(pid))
         except _UNSEEN:
             return None
 

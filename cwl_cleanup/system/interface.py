@@ -42,11 +42,31 @@ class Process(NamedTuple):
     """Set while it is stopped: to the signal's name, where the platform tells."""
     is_active: bool = False
     """It was running, or waiting for a CPU or a disk."""
+    session: int = 0
+    caught: int = 0
+    """A bit for each signal that it handles or blocks, where the platform tells."""
+    ignored: int = 0
 
     @property
     def identity(self) -> Identity:
         """What names this process and no other, even after its pid is reused."""
         return self.pid, self.start
+
+    def catches(self, name: str) -> bool:
+        """Whether it has a handler for the signal, or has blocked it in order to wait for it."""
+        return bool(self.caught >> (signal.Signals[name] - 1) & 1) and not self.ignores(name)
+
+    def ignores(self, name: str) -> bool:
+        """Whether the kernel would drop the signal."""
+        return bool(self.ignored >> (signal.Signals[name] - 1) & 1)
+
+
+class Pipe(NamedTuple):
+    """One end of a pipe that a process holds. Both ends have the same `inode`."""
+
+    fd: int
+    inode: int
+    is_written: bool
 
 
 class Usage(NamedTuple):
@@ -105,6 +125,8 @@ class Inheritance:
         """`is_complete` says that every keeper that has died has its tree here."""
         self.is_complete = is_complete
         self.trees: list[Tree] = []
+        self.has_strangers = False
+        """Whether some of the warden's children may be a spared daemon's, and no step's."""
 
 
 class Tree(ABC):
@@ -187,6 +209,22 @@ class Platform(ABC):
     @abstractmethod
     def files_open_for_writing(self, process: Process) -> list[str]:
         """Their paths; none if it is gone or hidden from us."""
+
+    def executable(self, process: Process) -> str | None:
+        """The path of its program's file, where that is known."""
+        return None
+
+    def pipes(self, process: Process) -> list[Pipe]:
+        """The pipes with no name that it holds, where those are known."""
+        return []
+
+    def listens_locally(self, process: Process) -> bool:
+        """Whether it is known to listen on a Unix socket."""
+        return False
+
+    def may_have_forked(self, process: Process) -> bool:
+        """False only if the kernel's records show that it has never had a child."""
+        return True
 
     def memory_holds(self, process: Process, needles: list[bytes], span: int) -> set[bytes] | None:
         """Each needle in its writable memory, with the next `span` bytes; None if it is hidden."""

@@ -25,6 +25,9 @@ class Portable(ByPsutil, Posix):
     def _group(self, pid: int) -> int:
         return os.getpgid(pid)
 
+    def _session(self, pid: int) -> int:
+        return os.getsid(pid)
+
     def new_tree(self, reactor: EventLoop) -> Tree:
         return RememberedTree(self, reactor, Traces(()))
 

@@ -183,7 +183,8 @@ class InheritedTree(RememberedTree):
 
     Several keepers may die, and their orphans all become the warden's children. Each tree takes
     those that it can trace to its own step. The others go to the newest tree, whose grace period
-    ends last, so that no process is notified twice or killed early.
+    ends last, so that no process is notified twice or killed early. Once a daemon has been spared,
+    they may be its user's, and are left for the warden's last sweep to judge.
     """
 
     def __init__(
@@ -200,7 +201,8 @@ class InheritedTree(RememberedTree):
     def members_in(self, table: ProcessTable) -> list[Process]:
         # Another keeper may have died just before this look, and its end-of-file is still unread.
         # Its orphans would then be in the table with no tree to claim them yet.
-        if self._inheritance.trees[-1] is self and self._inheritance.is_complete():
+        is_heir = self._inheritance.trees[-1] is self and not self._inheritance.has_strangers
+        if is_heir and self._inheritance.is_complete():
             others = (t for t in self._inheritance.trees[:-1] if isinstance(t, InheritedTree))
             claimed = {process.identity for tree in others for process in tree.members_in(table)}
             orphans = table.below(os.getpid(), skip=self._reactor.helpers)
@@ -212,7 +214,8 @@ class InheritedTree(RememberedTree):
         return not self._system.has_children()
 
     def has_neighbours(self) -> bool:
-        return bool(self._reactor.helpers) or len(self._inheritance.trees) > 1
+        inheritance = self._inheritance
+        return bool(self._reactor.helpers or inheritance.trees[1:] or inheritance.has_strangers)
 
     def close(self) -> None:
         self._inheritance.trees.remove(self)

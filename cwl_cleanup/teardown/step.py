@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import os
 import socket
+import time
 from collections.abc import Callable, Mapping, Sequence, Set
 
 from ..core import verdict
@@ -15,13 +16,15 @@ from ..core.loop import Deadline
 from ..core.records import FindingsRecord, StepRecord
 from ..core.report import Findings
 from ..core.settings import Settings
-from ..core.states import Resource, end
+from ..core.states import Grace, Resource, end
 from ..core.steps import StepSpec
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
 from ..resources.interface import StepResource
-from ..resources.processes.roles import ENGINE, SPARED
+from ..resources.processes import daemons
+from ..resources.processes.notice import OutsideSignal
+from ..resources.processes.roles import ENGINE
 from ..resources.processes.tree import Processes
 from ..system.interface import Identity, Process, Tree
 from ..system.reactor import Reactor
@@ -43,12 +46,12 @@ async def sweep(
     tree: Tree,
     name: str,
     spare: Sequence[str],
-    left_alone: Set[Identity] = frozenset(),
+    left: Set[Identity] = frozenset(),
 ) -> FindingsRecord:
-    """End processes of the named run that belong to no step."""
+    """End processes of the named run that belong to no step. Its steps have named those `left`."""
     step = StepSpec.helper(Settings())._replace(name=name, spare=spare).to_record(0, "leftovers")
     teardown = StepTeardown(reactor, tree, step, None, lambda findings: None)
-    teardown.left_alone.update(left_alone)
+    teardown.leave(left)
     return await teardown.run(reactor.after(1), unfinished=False)
 
 
@@ -73,6 +76,9 @@ class StepTeardown:
         self.client_exited_cleanly = False
         self.exit_status: int | None = None
         """That of the step's command, if it exited before the teardown began."""
+        self.outside: OutsideSignal | None = None
+        self.notified: list[Process] = []
+        """Those that the keeper has sent the notify signal before this teardown."""
         self.command_stderr = ""
         """What a failed teardown command said: for the log, never the registry."""
         self._findings = Findings()
@@ -85,14 +91,25 @@ class StepTeardown:
         self._resources = StepResources(
             reactor, tree, step, env, functools.partial(save, None), share
         )
+        self._is_resumed = "notice" in step
         self._processes = self._new_sweep(is_last=False)
 
-    def look(self) -> list[Process]:
-        """The processes that we would have to end. They go on record, in case we are killed."""
+    def leave(self, processes: Set[Identity]) -> None:
+        """Treat them as shared daemons, but for naming them, which the caller has done."""
+        if processes:
+            self.left_alone |= processes
+            self._step["daemons"] = [*self._step.get("daemons", ()), *map(list, processes)]
+
+    def look(self) -> tuple[list[Process], list[Process]]:
+        """The processes that we would have to end, and the spared ones that may write outputs.
+
+        The first go on record, in case we are killed.
+        """
         roles = self._processes.scan()
         left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
-        return left
+        spared = self._processes.spared
+        return left, [p for p, why in spared.items() if daemons.may_write_outputs(p, why)]
 
     async def run(self, grace: Deadline, unfinished: bool) -> FindingsRecord:
         """End the step, and save the findings if they `must_be_stored`. It never raises.
@@ -119,6 +136,8 @@ class StepTeardown:
 
     async def _end_everything(self, grace: Deadline, unfinished: bool) -> None:
         self._processes = self._new_sweep(is_last=False)
+        self._processes.outside, self._processes.is_resumed = self.outside, self._is_resumed
+        self._processes.count_as_notified(self.notified)
         self._processes.scan()
         # Of a step cut short we also report what left by itself, except the engine's own processes.
         expected = "container" if self._step["container"] else "process"
@@ -132,6 +151,7 @@ class StepTeardown:
         was_cut_short = unfinished or self._step.get("shared_memory")
         memory = self._resources.shared_memory(living) if was_cut_short else []
         self._processes.continue_unnotified()
+        self._record_grace(grace, is_needed_now=len(first) > 1)
         await self._end(first, grace, expected if unfinished else None)
         if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
             # A process may have started a client after our first look, and before it was ended.
@@ -165,6 +185,16 @@ class StepTeardown:
         if memory:  # Last, so that the teardown command can release it in the tool's own way.
             await self._end(memory, grace)
 
+    def _record_grace(self, grace: Deadline, is_needed_now: bool) -> None:
+        """Whoever takes over from us goes on with the same grace period."""
+        record = self._step["notice"]
+        if not self._is_resumed:
+            record["until"] = time.time() + max(0, grace() - self._reactor.clock())
+            if is_needed_now:  # Otherwise it is saved with the first signal to a process.
+                self._save(None)
+        elif isinstance(grace, Grace):
+            grace.end_within(record["until"] - time.time())
+
     def _record(self, processes: list[Process]) -> None:
         known = self._step["processes"]
         if any(list(process.identity) not in known for process in processes[:_MOST_RECORDED]):
@@ -173,7 +203,8 @@ class StepTeardown:
             self._save(None)
 
     def _new_sweep(self, is_last: bool) -> Processes:
-        return Processes(self._reactor, self._tree, self._step, self.left_alone, is_last)
+        save = functools.partial(self._save, None)
+        return Processes(self._reactor, self._tree, self._step, is_last, save)
 
     async def _sweep(self) -> None:
         if self._processes.state != "unconfirmed":
@@ -191,7 +222,7 @@ class StepTeardown:
             if was_signalled or resource.state != "gone" or is_expected:
                 self._findings.resources.append(resource.outcome(self._host, self._step["name"]))
             if isinstance(resource, adopted.Adopted):
-                self.left_alone.update(resource.left_alone)
+                self.leave(resource.left_alone)
                 self._spare("container", resource.unproved, "not proved to be this step's")
             elif isinstance(resource, StepResource):
                 for name, why in resource.spared.items():
@@ -201,9 +232,12 @@ class StepTeardown:
         # From 125 up, the status is the client's own, or that of a signal that may have been its.
         saw_exit = self.exit_status is not None and 0 <= self.exit_status < 125
         engine_processes = self._processes.roles[ENGINE]
-        return self._resources.containers(
+        found = self._resources.containers(
             engine_processes, late, self.client_exited_cleanly, saw_exit
         )
+        for resource in found:
+            resource.was_notified = self._is_resumed
+        return found
 
     def _spare(self, kind: str, names: list[str], why: str) -> None:
         self._findings.spared += (
@@ -212,9 +246,10 @@ class StepTeardown:
         )
 
     def _report_survivors(self) -> None:
-        spared = self._processes.roles[SPARED]
+        spared = self._processes.spared
         pids = {process.pid for process in spared}
-        daemons = [p for p in spared if p.parent not in pids and p.identity not in self.left_alone]
-        self._spare("process", [process.name for process in daemons], "a shared daemon")
-        self.left_alone.update(process.identity for process in spared + self._processes.living)
+        for process, why in spared.items():
+            if process.parent not in pids and process.identity not in self.left_alone:
+                self._spare("process", [process.name], why)
+        self.left_alone.update(p.identity for p in (*spared, *self._processes.living))
         self._record(self._processes.living)

@@ -51,7 +51,8 @@ class StepResources:
     ) -> list[Resource]:
         """The containers, and the commands in others' containers. The last look is `late`.
 
-        `OwnContainer` explains the other two.
+        `client_finished` says that the step's own client exited by itself, and so has no request in
+        flight. `saw_exit` says that its status was its container's, which has therefore exited.
         """
         found: list[Resource] = []
         table, own = ProcessTable(engine_processes), self._step["container"]
@@ -65,7 +66,7 @@ class StepResources:
         for top, argv in tops.items():
             client = clients.parse(argv) or clients.parse_monitor(argv)
             # A container's monitor is a detached container's only if it outlives the clients.
-            if not client or (client.kind == "monitor" and not late):
+            if not client or client.kind == "untraced" or (client.kind == "monitor" and not late):
                 continue
             if top in ours or (own and own["name"] in argv) or not self._claim(top.identity):
                 continue
@@ -158,8 +159,9 @@ def describe(step: StepRecord, processes: list[Process]) -> list[tuple[str, str]
 def untraced(processes: list[Process]) -> list[str]:
     """What to call the containers of those clients among them that we cannot follow."""
     likely = (process for process in processes if process.name.startswith((*_ENGINES, "python")))
-    names = (clients.untraced(system.command_line(process)) for process in likely)
-    return list(dict.fromkeys(filter(None, names)))
+    found = (clients.parse(system.command_line(process)) for process in likely)
+    commands = (" ".join(c.operands) for c in found if c and c.kind == "untraced")
+    return [f"whatever `{command}` started" for command in dict.fromkeys(commands)]
 
 
 def _may_have_shared_memory(step: StepRecord) -> bool:

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import os
 
-from ..core.messages import KeeperToWarden, Launch, ProcessAttributes, WardenToKeeper
+from ..core.messages import (
+    KeeperToWarden,
+    Launch,
+    ProcessAttributes,
+    StepOrder,
+    StopWithRun,
+    WardenToKeeper,
+)
 from ..core.records import StepRecord
 from ..keeper.keeper import Keeper
 from ..system import system
@@ -36,6 +43,18 @@ class KeeperHandle:
         """It never blocks. A keeper that is gone, or is an object, gets nothing."""
         if self.channel:
             self.channel.send(message)
+
+    def order(self, order: StepOrder | StopWithRun) -> None:
+        """Give the order to whoever has the step: the keeper, or we if it has died."""
+        if self.local:
+            self.local.obey(order)
+        self.send(order)
+        if order["type"] == "stop" or order["type"] == "stop-with-run":
+            self.send_signal("SIGCONT")
+            if order["grace"] is not None:
+                self.requested_grace = order["grace"]
+                if self.rescue:
+                    self.rescue.shorten(order["grace"])
 
     def send_signal(self, name: str) -> None:
         """Only until we reap it, since its pid could then pass to another process."""

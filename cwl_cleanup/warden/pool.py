@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import errno
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ..core import limits
 from ..core.messages import (
     Ended,
+    JobControl,
     KeeperToWarden,
     ProcessAttributes,
-    ProcessScan,
     Refused,
     Signalled,
     Start,
     StepNews,
     StepOrder,
+    StopWithRun,
     Unrecorded,
     refusal,
     unhandled,
@@ -30,20 +30,19 @@ from ..keeper.config import KeeperConfig
 from ..keeper.keeper import Keeper, tool_environment
 from ..system import system
 from ..system.channel import Channel, close_all, copy_all
-from ..system.interface import Identity, Inheritance
-from ..system.process_table import ProcessTable
+from ..system.interface import Identity, Inheritance, Process
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
 from ..teardown.step import sweep
 from .keeper_handle import KeeperHandle
 from .rescue import Rescue
 from .shared_calls import SharedCalls
+from .survey import Survey
 
 if system.can_fork or TYPE_CHECKING:
     from ..keeper import forked
 
 _MOST_IDLE = 16
-_FEW_STEPS = 3
 
 
 class KeeperPool:
@@ -103,41 +102,39 @@ class KeeperPool:
 
     def pass_on(self, order: StepOrder) -> None:
         """Give the order to whoever has the step. It is dropped if the step is over."""
-        keeper = self._busy.get(order["id"])
-        if keeper is None:
-            return
-        if order["type"] == "stop":
-            keeper.send_signal("SIGCONT")
-            if order["grace"] is not None:
-                keeper.requested_grace = order["grace"]
-                if keeper.rescue:
-                    keeper.rescue.shorten(order["grace"])
-        if keeper.local:
-            keeper.local.obey(order)
-        keeper.send(order)
+        if keeper := self._busy.get(order["id"]):
+            keeper.order(order)
 
-    def follow_runner(self, name: str) -> None:
-        """Pass the runner's SIGTSTP or SIGCONT on to every step."""
+    def tell_all(self, message: JobControl | Signalled) -> None:
+        """Pass a signal of the runner's or of ours on to every step's keeper."""
         for keeper in self._busy.values():
-            keeper.send({"type": "job-control", "name": name})
+            keeper.send(message)
 
-    def stop_all(self, reason: str, grace: float | None) -> None:
-        """Begin to end every step, or shorten their grace periods. It returns at once."""
-        if not self._is_stopping:
+    def stop_all(self, reason: str, grace: float | None, signal: str | None) -> None:
+        """Begin to end every step, or shorten their grace periods. It returns at once.
+
+        `signal` is the one that cancelled the run.
+        """
+        is_first, self._is_stopping = not self._is_stopping, True
+        if is_first:
             self._reactor.start(self._kill_stuck_keepers(grace))
-        self._is_stopping = True
+        steps = [keeper.step for keeper in self._busy.values() if keeper.step]
         # One look at the process table for all: a look for each would grow with their square.
-        at, newest = time.monotonic(), system.newest_pid()
-        table = ProcessTable(system.processes()) if len(self._busy) > _FEW_STEPS else None
-        unborn = table.maybe_unborn(newest) if table else []
-        for number, keeper in list(self._busy.items()):
-            scan: ProcessScan | None = None
-            if table:
-                pids = [process.pid for process in table.below(keeper.pid)]
-                scan = {"at": at, "newest": newest, "pids": pids + unborn}
-            self.pass_on(
-                {"type": "stop", "id": number, "reason": reason, "grace": grace, "scan": scan}
-            )
+        survey = Survey(steps, signal) if steps and system.can_fork else None
+        for keeper in list(self._busy.values()):
+            scan, doomed = None, list[Process]()
+            if survey and keeper.step:
+                may_be_quick = is_first and grace_of(keeper.step, grace) > 0
+                scan, doomed = survey.of(keeper.step, keeper.pid, may_be_quick)
+            order: StopWithRun = {
+                "type": "stop-with-run",
+                "reason": reason,
+                "grace": grace,
+                "signal": signal,
+                "scan": scan,
+                "doomed": doomed,
+            }
+            keeper.order(order)
         while self._idle:
             keeper = self._idle.pop()
             keeper.send_signal("SIGCONT")
@@ -217,6 +214,7 @@ class KeeperPool:
         retired = False
         if message["type"] == "ended":
             self._left_alone.update((pid, start) for pid, start in message["left"])
+            self._inheritance.has_strangers = bool(self._left_alone)
             self._findings.add(message["findings"])
             retired = message["retired"]
         if retired or self._is_stopping or len(self._idle) >= _MOST_IDLE:
@@ -246,7 +244,7 @@ class KeeperPool:
             self._reactor.start(self._rescue(keeper, keeper.rescue))
 
     async def _rescue(self, keeper: KeeperHandle, rescue: Rescue) -> None:
-        self._on_step_over(keeper, await rescue.run(keeper.pid, self._left_alone))
+        self._on_step_over(keeper, await rescue.run(keeper.pid))
 
     def _knows_of_every_death(self) -> bool:
         waiting = (keeper for keeper in self._busy.values() if not keeper.rescue)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import time
 
+from ..core import limits
 from ..core.messages import Ended
 from ..core.records import FindingsRecord, KeeperEntry, StepRecord
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..system import system
-from ..system.interface import Identity, Inheritance
+from ..system.interface import Inheritance
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
 from ..teardown.recover import traces
 from ..teardown.step import StepTeardown, must_be_stored
 
-_EXITS_WITHIN = 5.0
 _WHY = "its keeper died"
 
 
@@ -54,14 +54,14 @@ class Rescue:
         """End the grace period no later than that, unless the step's is fixed."""
         self._grace.shorten(grace_of(self._step, seconds))
 
-    async def run(self, keeper: int, left_alone: set[Identity]) -> Ended:
+    async def run(self, keeper: int) -> Ended:
         """End the step. Returns the message that the keeper with this pid would have sent."""
         # Its orphans become our children at the moment that it can be reaped.
         await self._reactor.until(
-            lambda: keeper not in self._reactor.helpers, self._reactor.after(_EXITS_WITHIN)
+            lambda: keeper not in self._reactor.helpers,
+            self._reactor.after(limits.PROCESSES_DIE_WITHIN),
         )
         teardown = StepTeardown(self._reactor, self._tree, self._step, self._env, self._save)
-        teardown.left_alone = left_alone
         findings = await teardown.run(self._grace, unfinished=True)
         self._tree.close()
         if self._step["role"] == "tool":
@@ -76,7 +76,7 @@ class Rescue:
             "stopped": _WHY,
             "doubt": None,
             "findings": findings,
-            "left": [],
+            "left": sorted(teardown.left_alone),
             "retired": True,
         }
 

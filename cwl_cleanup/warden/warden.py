@@ -11,7 +11,7 @@ import socket
 import time
 
 from ..core import limits
-from ..core.cause import CANCEL_COMMAND, FINISHED, RUNNER_DIED, Cause
+from ..core.cause import CANCEL_COMMAND, FINISHED, RUNNER_DIED, Cause, signal_name
 from ..core.errors import CleanupError
 from ..core.loop import never
 from ..core.messages import (
@@ -111,7 +111,7 @@ class Warden:
         reactor.on_error = self._on_task_error
         # Start nothing before this message: a runner that never gets it reports nothing as left.
         runner.send({"type": "ready", "folder": self._folder.path})
-        RunnerSignals(reactor, signals, hello["signals"], self._cancel, self._pool.follow_runner)
+        RunnerSignals(reactor, signals, hello["signals"], self._cancel, self._follow_runner)
         reactor.start(self._watch_runner())
         if hello["timeout"]:
             reactor.start(self._enforce(hello["timeout"]))
@@ -187,7 +187,7 @@ class Warden:
         match message["type"]:
             case "start":
                 self._start(message, self._runner.take_files(message))
-            case "stop" | "signal" | "wants-terminal":
+            case "stop" | "signal" | "look" | "wants-terminal":
                 self._pool.pass_on(message)
             case "register":
                 self._teardown.resources.register(message["key"], message["resource"])
@@ -235,6 +235,9 @@ class Warden:
         finally:
             self._runner.send({"type": "answer", "id": message["id"], "remaining": remaining})
 
+    def _follow_runner(self, name: str) -> None:
+        self._pool.tell_all({"type": "job-control", "name": name})
+
     async def _watch_runner(self) -> None:
         """End-of-file usually tells us first, but a forked child could hold the socket open."""
         if self._owner and (watch := system.open_exit_watch(self._owner)) is not None:
@@ -258,8 +261,9 @@ class Warden:
     # Cancelling.
 
     def on_signal(self, name: str) -> None:
-        """A signal to the warden or a keeper. Other releases rely on SIGALRM and SIGURG."""
+        """A signal to the warden. Other releases rely on SIGALRM and SIGURG."""
         if name in self._hello["signals"]:
+            self._pool.tell_all({"type": "signalled", "name": name})
             self._cancel(Cause.from_signal(signal.Signals[name].value))
         elif name == "SIGALRM":
             self._cancel(Cause("request", "the run around this one is out of time"), 0)
@@ -269,7 +273,7 @@ class Warden:
     def _on_keeper_message(self, message: StepNews | Signalled | Unrecorded) -> None:
         match message["type"]:
             case "signalled":
-                self.on_signal(message["name"])
+                self._cancel(Cause.from_signal(signal.Signals[message["name"]].value))
             case "unrecorded":
                 self._on_registry_error(message["text"])
             case "started" | "refused" | "ended" | "warning":
@@ -300,7 +304,8 @@ class Warden:
             self._grace = Grace(self._reactor.clock, self._run["grace"] if grace is None else grace)
         elif grace is not None:
             self._grace.shorten(grace)
-        self._pool.stop_all(reason, grace)
+        number = self._cause and self._cause.signal
+        self._pool.stop_all(reason, grace, signal_name(number) if number else None)
         self._dead_runs.stop()
         return self._grace
 

@@ -39,7 +39,7 @@ def dead_run(trial, *runner, **fields):
     ]
     run = trial.start(argv)
     run.wait_ready()
-    kill_all_of_ours(run)
+    kill_all_of_ours(run, "_toil_worker")
     return run, argv
 
 

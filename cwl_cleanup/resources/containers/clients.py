@@ -25,8 +25,8 @@ _WITH_A_VALUE = frozenset(
     --url --user --userns --volume --volumes-from --workdir
     -a -c -e -f -h -H -l -m -p -u -v -w""".split()  # noqa: SIM905
 )
-_COMMANDS = ("run", "exec", "build", "compose", "container", "image", "builder")
-_COMPOSE_COMMANDS = ("up", "exec")
+_COMMANDS = ("run", "exec", "build", "start", "compose", "container", "image", "builder")
+_COMPOSE_COMMANDS = ("up", "exec", "run")
 _UP_OPTIONS_WITH_A_VALUE = (
     *("-t", "--timeout", "--scale", "--exit-code-from"),
     *("--attach", "--no-attach", "--pull", "--wait-timeout"),
@@ -36,13 +36,17 @@ _UP_OPTIONS_WITH_A_VALUE = (
 class Client(NamedTuple):
     """What the command line of an engine's client, or of Podman's monitor, says."""
 
-    kind: Literal["run", "compose", "monitor", "exec", "exec-monitor", "build"]
+    kind: Literal["run", "compose", "monitor", "exec", "exec-monitor", "build", "untraced"]
+    """An "untraced" client runs a container that we have no way to prove its own."""
     engine: list[str]
     """The engine's command, with the options that say which engine it is."""
     options: dict[str, str]
     """Only those that are surely the client's own, and not its container's command's."""
     operands: tuple[str, ...] = ()
-    """For Compose, the services that are named. Otherwise all the words after the verb."""
+    """For Compose, the services that are named. For an untraced client, its command and verb.
+
+    Otherwise all the words after the verb.
+    """
     targets: tuple[str, ...] = ()
     """Each word that may be the image of a `run`, or the container of an `exec`."""
     is_standalone: bool = False
@@ -96,7 +100,7 @@ def _program(argv: list[str]) -> tuple[str, list[str]]:
 
 
 def parse(argv: list[str]) -> Client | None:
-    """None unless this is a build, or an attached `run`, `exec` or `compose up`."""
+    """None unless it is a build, a `start`, or an attached `run`, `exec`, `compose up` or `run`."""
     program, argv = _program(argv)
     if program == "docker-compose":
         return _compose(None, argv[2:] if argv[1:2] == ["compose"] else argv[1:])
@@ -111,6 +115,8 @@ def parse(argv: list[str]) -> Client | None:
             return _compose(engine, words)
         case ["build", *_]:
             return Client("build", engine, {})
+        case ["start", *_]:
+            return Client("untraced", engine, {}, (program, "start"))
         case ["exec", *words]:
             return _attached("exec", engine, words)
         case ["run", *words]:
@@ -130,6 +136,8 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
     command = engine or ["docker", *where]
     if rest[:1] == ["exec"]:
         return _attached("exec", command, rest[1:])
+    if rest[:1] == ["run"]:
+        return Client("untraced", command, options, ("compose", "run"))
     if rest[:1] != ["up"] or {"-d", "--detach", "--wait", "--no-start"} & set(rest):
         return None
     services = tuple(
@@ -138,23 +146,6 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
         if not word.startswith("-") and before not in _UP_OPTIONS_WITH_A_VALUE
     )
     return Client("compose", command, options, services, is_standalone=engine is None)
-
-
-def untraced(argv: list[str]) -> str | None:
-    """What to call a client that runs a container which we have no way to prove its own."""
-    program, argv = _program(argv)
-    words = argv[1:]
-    if program in ("docker", "podman"):
-        words = _read_options(words, (*_COMMANDS, "start"))[2]
-        if "start" in words[:2] and words[0] in ("start", "container"):
-            return f"whatever `{program} start` started"
-        if words[:1] != ["compose"]:
-            return None
-    elif program != "docker-compose":
-        return None
-    words = words[1:] if words[:1] == ["compose"] else words
-    is_run = _read_options(words, (*_COMPOSE_COMMANDS, "run"))[2][:1] == ["run"]
-    return "whatever `compose run` started" if is_run else None
 
 
 def parse_monitor(argv: list[str]) -> Client | None:
@@ -181,7 +172,9 @@ def runs(argv: list[str], container: ContainerRecord) -> bool:
 def is_client(argv: list[str], own: ContainerRecord | None) -> bool:
     """Whether this is the client of the step's `own` container, or of a tool's.
 
-    A build's client is none: it must be signalled, because its end is what stops the build.
+    A build's client is none, nor is an untraced one: only a signal to it can stop its work.
     """
     client = parse(argv)
-    return bool(own and runs(argv, own)) or bool(client and client.kind != "build")
+    return bool(own and runs(argv, own)) or bool(
+        client and client.kind not in ("build", "untraced")
+    )

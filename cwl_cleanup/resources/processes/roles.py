@@ -1,22 +1,20 @@
 """Which of a step's processes need other treatment than the notify signal.
 
-Whichever process ends the step decides this. It goes by names, which can be wrong, so a role only
-spares a process or puts off its end.
+Whichever process ends the step decides this. It goes by names and other evidence, which can be
+wrong, so a role only spares a process or puts off its end.
 """
 
 from __future__ import annotations
 
 import enum
-import functools
-import os
 from collections import defaultdict
-from collections.abc import Container, Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Container
 
 from ...core.records import StepRecord
 from ...system import launch, system
-from ...system.interface import Identity, Process
+from ...system.interface import Process
 from ..containers.clients import is_client
+from .names import matches
 
 
 class Treatment(enum.Enum):
@@ -25,77 +23,63 @@ class Treatment(enum.Enum):
     PLAIN = enum.auto()
     """It gets the notify signal, and then KILL."""
     SPARED = enum.auto()
-    """A shared daemon: left running."""
+    """A shared daemon, or what belongs to one or may have come from one: left running."""
     ENGINE = enum.auto()
     """A container engine's client or monitor: it exits when its container is removed."""
     NESTED = enum.auto()
     """Another run's warden: it is ending that run's steps and containers."""
     HELPER = enum.auto()
-    """Serves the payload, and so goes after it."""
-    RANK = enum.auto()
-    """Below an MPI launcher, which passes the notify signal on."""
+    """Serves the others or tidies up after them, and so goes last."""
 
 
-PLAIN, SPARED, ENGINE, NESTED, HELPER, RANK = Treatment
+PLAIN, SPARED, ENGINE, NESTED, HELPER = Treatment
 
-_SHARED_BY_CONTAINERS = ("aardvark-dns", "slirp4netns *rootless-netns*", "*pasta *rootless-netns*")
-_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "orterun", "prterun", "prte", "srun")
-_HELPERS = (
+# They provide a container's files or network, which its program needs until it has saved its work.
+_CONTAINER_HELPERS = (
     *("Apptainer runtime parent*", "Singularity runtime parent*", "appinit", "sinit"),
     *("squashfuse*", "fuse-overlayfs", "fuse2fs", "gocryptfs"),
     *("proot", "proot-*", "*/udocker *run *", "/bin/sh -c *proot* -r *"),
     *("slirp4netns", "pasta", "rootlessport*"),
-    # When its last client has gone, it removes the shared memory that they left.
-    "* -c from *.resource_tracker import main;*",
 )
 
 Roles = defaultdict[Treatment, list[Process]]
 
 
-def _matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool:
-    names = [process.name, " ".join(argv)]
-    if argv:
-        program = os.path.basename(argv[0])
-        names += [program, " ".join([program, *argv[1:]])]
-    # Compiling the patterns would take each new keeper longer than all the rest of a cancel.
-    text = "\0".join(names)
-    likely = (pattern for pattern in patterns if _plain_part(pattern) in text)
-    return any(fnmatchcase(name, pattern) for pattern in likely for name in names)
-
-
-@functools.cache
-def _plain_part(pattern: str) -> str:
-    """A text that is in every name that matches."""
-    return max(pattern.partition("[")[0].replace("?", "*").split("*"), key=len)
-
-
-def assign(members: list[Process], step: StepRecord, left_alone: Container[Identity] = ()) -> Roles:
-    """Sort a tree's members, which must come parents first. Those `left_alone` are spared."""
+def assign(members: list[Process], step: StepRecord, spared: Container[Process] = ()) -> Roles:
+    """Sort a tree's members, which must come parents first."""
     roles: Roles = defaultdict(list)
     inherited: dict[int, Treatment] = {}
-    main = tuple(step["processes"][0]) if step["processes"] else None
     for process in members:
-        argv = system.command_line(process)
-        role = inherited.get(process.parent, PLAIN)
-        shared = _matches(process, argv, (*step["spare"], *_SHARED_BY_CONTAINERS))
-        if process.identity in left_alone or (shared and process.identity != main):
-            role = SPARED
-        elif role in (PLAIN, RANK):
-            role = _own_role(process, argv, step) or role
+        role = SPARED if process in spared else inherited.get(process.parent)
+        role = role or _own_role(process, step)
         roles[role].append(process)
-        if role != HELPER:
-            is_launcher = role == PLAIN and process.name in (*_LAUNCHERS, step["launcher"])
-            inherited[process.pid] = RANK if is_launcher else role
-        elif inherited.get(process.parent) == RANK:
-            inherited[process.pid] = RANK
+        if role in (ENGINE, NESTED):
+            inherited[process.pid] = role
     return roles
 
 
-def _own_role(process: Process, argv: list[str], step: StepRecord) -> Treatment | None:
+def _own_role(process: Process, step: StepRecord) -> Treatment:
+    argv = system.command_line(process)
     if launch.MARK in argv:
         return NESTED
     if process.name == "conmon" or is_client(argv, step["container"]):
         return ENGINE
-    if _matches(process, argv, _HELPERS):
+    if matches(process, argv, _CONTAINER_HELPERS) or _tidies_up(process, step):
         return HELPER
-    return None
+    return PLAIN
+
+
+def _tidies_up(process: Process, step: StepRecord) -> bool:
+    """Whether it looks like a helper that waits for its clients to go, and then cleans up.
+
+    Such a helper has put itself out of reach of the signals that end its clients, and holds a
+    connection whose end tells it that they have gone. Python's resource tracker ignores the signals
+    and reads a pipe. PyTorch's shared-memory manager leaves the session and listens on a socket.
+    """
+    name = step["signal"] or "SIGTERM"
+    if list(process.identity) in step["processes"][:1] or process.catches(name):
+        return False
+    if process.ignores(name):
+        pipes = [pipe for pipe in system.pipes(process) if pipe.fd > 2]
+        return bool(pipes) and not any(pipe.is_written for pipe in pipes)
+    return process.session == process.pid and system.listens_locally(process)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+from ...core import limits
 from ...core.loop import Deadline, Loop
 from ...core.records import StepRecord
 from ...core.states import Grace, Resource
@@ -13,39 +14,50 @@ from ...core.text import listed
 from ...system import system
 from ...system.interface import Identity, Process, Tree
 from ...system.reactor import Reactor
-from . import roles
-from .roles import ENGINE, HELPER, NESTED, PLAIN, RANK, SPARED, Roles
+from . import daemons, notice, roles
+from .notice import Notice, OutsideSignal
+from .roles import ENGINE, HELPER, NESTED, PLAIN, SPARED, Roles
 
-_HELPERS_FOLLOW_WITHIN = 1.0
 _KILL_TAKES_UP_TO = 3.0
 _FRESH_FOR = 0.01
-_NESTED_RUN_ENDS_WITHIN = 18.0
+_LOOK_AT_HANDLERS_EVERY = 0.1
 
 
 class Processes(Resource):
     """One pass of the state machine over a tree. Each process is treated as its role requires."""
+
+    confirm_within = limits.PROCESSES_DIE_WITHIN + limits.HELPERS_FOLLOW_WITHIN
 
     def __init__(
         self,
         reactor: Reactor,
         tree: Tree,
         step: StepRecord,
-        left_alone: set[Identity],
         is_last: bool,
+        save: Callable[[], None] = lambda: None,
         keys: Collection[str] = (),
     ) -> None:
-        """Only the last sweep waits for engine processes; before it, containers still run."""
+        """Only the last pass waits for engine processes; before it, containers still run.
+
+        `save` is called when the step's record has changed, and before any signal that it names.
+        """
         super().__init__("process", step["program"], keys)
         self.count = 0
         self.roles: Roles = roles.assign([], step)
+        self.spared: dict[Process, str] = {}
+        """The reason for each that the last scan spared."""
+        self.outside: OutsideSignal | None = None
+        self.is_resumed = False
+        """Whether a process that has since died began this grace period."""
         self._reactor = reactor
         self._tree = tree
         self._step = step
-        self._left_alone = left_alone
         self._is_last = is_last
+        self._save = save
         self._seen: dict[Identity, str] = {}
-        self._put_off: set[Identity] = set()
-        self._notified = self._killing = False
+        self._notice: Notice | None = None
+        self._half_over: Deadline = lambda: math.inf
+        self._killing = False
         self._killed_at = self._scanned_at = -math.inf
         self._helpers_due: Deadline | None = None
         self._nested_due: Deadline | None = None
@@ -53,7 +65,7 @@ class Processes(Resource):
     @property
     def living(self) -> list[Process]:
         """Those that this pass must see gone, as of the last scan."""
-        wanted = [PLAIN, RANK, NESTED]
+        wanted = [PLAIN, NESTED]
         if self._is_last or not self.roles[ENGINE]:
             wanted += [HELPER, ENGINE]
         return [process for role in wanted for process in self.roles[role]]
@@ -61,12 +73,16 @@ class Processes(Resource):
     def scan(self, thorough: bool = False) -> Roles:
         """Look at the tree again, and sort its processes by role."""
         self._scanned_at = time.process_time()
-        self.roles = roles.assign(self._tree.members(thorough), self._step, self._left_alone)
+        members, known = self._tree.members(thorough), self._step.get("daemons")
+        self.spared = daemons.find_spared(members, self._step, self._seen)
+        if self._step.get("daemons") != known:
+            self._save()
+        self.roles = roles.assign(members, self._step, self.spared)
         self._seen.update((process.identity, process.name) for process in self.living)
         self.count = len(self._seen)
         self.name = listed(self._seen.values()) or self.name
         if self.roles[NESTED]:
-            self.confirm_within = _NESTED_RUN_ENDS_WITHIN + 2
+            self.confirm_within = limits.PROOF_TAKES_UP_TO
         return self.roles
 
     def _scan_unless_fresh(self) -> Roles:
@@ -79,9 +95,15 @@ class Processes(Resource):
         is_fresh = time.process_time() < self._scanned_at + _FRESH_FOR
         return self.roles if is_fresh and self.living and not self._killing else self.scan()
 
+    def count_as_notified(self, processes: list[Process]) -> None:
+        """They were sent the notify signal before this pass began."""
+        self._seen.update((process.identity, process.name) for process in processes)
+        record = self._step.setdefault("notice", notice.new_record(0))
+        record["notified"] += (list(process.identity) for process in processes)
+
     def continue_unnotified(self) -> None:
         """Send CONT to those that get no notify signal: stopped, they cannot end or serve."""
-        for role in (RANK, HELPER, ENGINE) if self._step["signal"] else (PLAIN,):
+        for role in (HELPER, ENGINE) if self._step["signal"] else (PLAIN,):
             for process in self.roles[role]:
                 system.send_signal(process, "SIGCONT")
 
@@ -90,21 +112,38 @@ class Processes(Resource):
         return not grace.is_waived if isinstance(grace, Grace) else not loop.passed(grace)
 
     async def notify(self, grace: Deadline) -> bool:
-        if self._step["signal"] is None:  # it is to be left to finish
+        name = self._step["signal"]
+        if name is None:  # It is to be left to finish.
             return True
-        found = self._scan_unless_fresh()
-        self._notified = True
-        self._put_off = {process.identity for process in found[RANK] + found[HELPER]}
-        if found[PLAIN]:
-            await self._notify(found[PLAIN])
-        if isinstance(grace, Grace):
-            grace.restart()
+        found, now = self._scan_unless_fresh()[PLAIN], self._reactor.clock()
+        record = self._step.setdefault("notice", notice.new_record(0))
+        goes_on = self.is_resumed and bool(record["notified"])
+        if not goes_on:
+            if isinstance(grace, Grace) and not self.is_resumed:
+                grace.restart()
+            record["since"], record["until"] = time.time(), time.time() + max(0, grace() - now)
+        began = now - max(0, time.time() - record["since"])
+        self._half_over = lambda: (began + grace()) / 2
+        self._notice = Notice(record, name, self.outside)
+        targets = {} if goes_on else self._notice.first_round(found)
+        if self.outside and (self.outside.group or self.outside.reached_all):
+            self.note(f"{self.outside.name} from outside")
+        self._save()
+        await self._send(targets)
+        signalled = {process for group in targets.values() for process in group}
+        for process in found:
+            if process.stopped_by and process not in signalled:
+                system.send_signal(process, "SIGCONT")
         return True
 
-    async def _notify(self, targets: list[Process]) -> None:
-        self._put_off -= {process.identity for process in targets}
-        name = self._step["signal"] or "SIGTERM"
-        self.note(await self._tree.notify(targets, self._all_but(targets), name))
+    async def _send(self, targets: dict[str, list[Process]]) -> None:
+        for name, group in targets.items():
+            self.note(await self._tree.notify(group, self._all_but(group), name))
+
+    async def _send_later(self, targets: dict[str, list[Process]]) -> None:
+        if targets:
+            self._save()
+            await self._send(targets)
 
     def _all_but(self, targets: list[Process]) -> list[Process]:
         if self._step["container"]:
@@ -117,7 +156,7 @@ class Processes(Resource):
     async def terminate(self, deadline: Deadline) -> None:
         self._killing = True
         self._helpers_due = None
-        self._nested_due = self._reactor.after(_NESTED_RUN_ENDS_WITHIN)
+        self._nested_due = self._reactor.after(limits.NESTED_RUN_ENDS_WITHIN)
         self.note("kill")
         nested = self.roles[NESTED]
         for warden in nested:
@@ -171,32 +210,40 @@ class Processes(Resource):
     async def _escalate(self) -> tuple[list[Process], Deadline]:
         """Do what is due. Returns whom to wait for, and when to look again regardless."""
         found, later = self.roles, self._reactor.after(3600)
-        front = found[PLAIN] + found[RANK] if self._killing else found[PLAIN]
-        if self._killing and front:
-            self._kill(front)
-        elif orphaned_ranks := [p for p in front if p.identity in self._put_off]:
-            await self._notify(orphaned_ranks)  # their launcher has gone without them
-        if front:
-            # One at a time while ranks wait, so that we notice as soon as their launcher goes.
-            return front, self._reactor.after(0.25) if found[RANK] else later
+        if found[PLAIN] and self._killing:
+            self._kill(found[PLAIN])
+        elif found[PLAIN] and self._notice:
+            return await self._notify_those_due(self._notice, later)
+        if found[PLAIN]:
+            return found[PLAIN], later
         if found[NESTED]:
             if self._nested_due and self._reactor.passed(self._nested_due):
                 self._kill(found[NESTED])
                 return found[NESTED], later
             return found[NESTED], self._nested_due or later
-        if found[ENGINE] or not (self._notified or self._killing):
+        if found[ENGINE] or not (self._notice or self._killing):
             return self.living, later
         return found[HELPER], await self._escalate_helpers() or later
 
+    async def _notify_those_due(
+        self, due: Notice, later: Deadline
+    ) -> tuple[list[Process], Deadline]:
+        found = self.roles[PLAIN]
+        await self._send_later(due.later_round(found, self._reactor.passed(self._half_over)))
+        handlers = due.handlers(found)
+        look_again = self._half_over if due.is_anyone_waiting else later
+        if len(handlers) > 1:  # We can wait for only one at a time, and any of them may go first.
+            look_again = self._reactor.after(_LOOK_AT_HANDLERS_EVERY, look_again)
+        return handlers[:1] or found, look_again
+
     async def _escalate_helpers(self) -> Deadline | None:
-        self._helpers_due = self._helpers_due or self._reactor.after(_HELPERS_FOLLOW_WITHIN)
+        self._helpers_due = self._helpers_due or self._reactor.after(limits.HELPERS_FOLLOW_WITHIN)
         if not self._reactor.passed(self._helpers_due):
             return self._helpers_due
-        helpers = self.roles[HELPER]
         if self._killing:
-            self._kill(helpers)
-        elif waiting := [process for process in helpers if process.identity in self._put_off]:
-            await self._notify(waiting)
+            self._kill(self.roles[HELPER])
+        elif self._notice:
+            await self._send_later(self._notice.take(self.roles[HELPER]))
         return None
 
     def _kill(self, targets: list[Process]) -> None:

@@ -34,7 +34,7 @@ class WorkerKind(ResourceKind[WorkerRecord]):
         for key, record in records.items():
             step = StepSpec.helper(Settings(), "worker").to_record(0, record["name"])
             tree = system.orphaned_tree(context.reactor, Traces([record["process"]]))
-            yield Processes(context.reactor, tree, step, set(), is_last=False, keys=[key])
+            yield Processes(context.reactor, tree, step, is_last=False, keys=[key])
 
     def describe(self, record: WorkerRecord) -> str:
         return f"worker of job {record['name']} (pid {record['process'][0]})"

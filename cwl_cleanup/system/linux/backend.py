@@ -52,6 +52,10 @@ class Linux(Posix):
     command_line = staticmethod(procfs.command_line)
     surroundings = staticmethod(procfs.surroundings)
     files_open_for_writing = staticmethod(procfs.files_open_for_writing)
+    executable = staticmethod(procfs.executable)
+    pipes = staticmethod(procfs.pipes)
+    listens_locally = staticmethod(procfs.listens_locally)
+    may_have_forked = staticmethod(procfs.may_have_forked)
     memory_holds = staticmethod(procfs.memory_holds)
 
     def __init__(self, use_pidfd: bool, use_newest_pid: bool) -> None:

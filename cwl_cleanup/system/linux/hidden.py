@@ -32,12 +32,14 @@ def process(pid: int) -> Process | None:
     gets its pid later. With no mark that is 0, which proves nothing once it has been stored.
     """
     try:
-        group = os.getpgid(pid)
+        group, session = os.getpgid(pid), os.getsid(pid)
     except OSError:
         return None
     if os.access(f"/proc/{pid}/stat", os.R_OK) or not _is_live_process(pid):
         return None
-    return Process(pid, -(marks.of(pid) or 0), 0, group, "a hidden process", 0.0, 0)
+    return Process(
+        pid, -(marks.of(pid) or 0), 0, group, "a hidden process", 0.0, 0, session=session
+    )
 
 
 def is_our_child(kind: int, number: int) -> bool:

@@ -5,16 +5,18 @@ psutil would do, but costs a keeper more time and memory than all the rest.
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 
 from ...core.cause import signal_name
-from ..interface import Process
+from ..interface import Pipe, Process
 
 TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _GONE_OR_HIDDEN = (FileNotFoundError, ProcessLookupError, PermissionError)
 _CHUNK = 1 << 20
+_LISTENING = b"00010000"
 
 
 def _read(path: str) -> bytes:
@@ -57,6 +59,9 @@ def process(pid: int) -> Process | None:
         memory=int(fields[21]) * _PAGE,
         stopped_by=signal_name(int(fields[49])) if fields[0] == b"T" and fields[49:] else None,
         is_active=fields[0] in b"RD",
+        session=int(fields[3]),
+        caught=int(fields[29]) | int(fields[31]),
+        ignored=int(fields[30]),
     )
 
 
@@ -113,20 +118,53 @@ def surroundings(process: Process) -> tuple[dict[str, str], str] | None:
     return {name: value for name, _, value in pairs if name}, directory
 
 
-def files_open_for_writing(process: Process) -> list[str]:
-    directory = f"/proc/{process.pid}/fd"
-    paths = []
+def executable(process: Process) -> str | None:
     try:
-        descriptors = os.listdir(directory)
+        return os.readlink(f"/proc/{process.pid}/exe").removesuffix(" (deleted)")
     except _GONE_OR_HIDDEN:
-        return []
-    for fd in descriptors:
-        try:
-            if os.lstat(f"{directory}/{fd}").st_mode & 0o200:  # the link's mode is the open mode
-                paths.append(os.readlink(f"{directory}/{fd}"))
-        except _GONE_OR_HIDDEN:
-            continue
-    return paths
+        return None
+
+
+def _descriptors(process: Process) -> Iterator[tuple[int, str, bool]]:
+    """Each one's number, what it leads to, and whether it is open for writing."""
+    directory = f"/proc/{process.pid}/fd"
+    with contextlib.suppress(*_GONE_OR_HIDDEN):
+        for fd in os.listdir(directory):
+            with contextlib.suppress(*_GONE_OR_HIDDEN):
+                mode = os.lstat(f"{directory}/{fd}").st_mode  # The link's mode is the open mode.
+                yield int(fd), os.readlink(f"{directory}/{fd}"), bool(mode & 0o200)
+
+
+def files_open_for_writing(process: Process) -> list[str]:
+    return [path for _, path, is_written in _descriptors(process) if is_written]
+
+
+def pipes(process: Process) -> list[Pipe]:
+    return [
+        Pipe(fd, int(path[6:-1]), is_written)
+        for fd, path, is_written in _descriptors(process)
+        if path.startswith("pipe:[")
+    ]
+
+
+def listens_locally(process: Process) -> bool:
+    held = {path[8:-1].encode() for _, path, _ in _descriptors(process) if path[:8] == "socket:["}
+    rows = map(bytes.split, _read(f"/proc/{process.pid}/net/unix").splitlines() if held else ())
+    return any(row[3:4] == [_LISTENING] and row[6] in held for row in rows)
+
+
+def may_have_forked(process: Process) -> bool:
+    """A child that was reaped has added its page faults to its parent's account."""
+    # The children come first, zombies too. In the other order, one could be reaped in between.
+    parents = (_stat(pid)[1:2] for pid in os.listdir("/proc") if pid.isdigit())
+    if process.ignores("SIGCHLD") or [b"%d" % process.pid] in parents:
+        return True
+    return _stat(str(process.pid))[8:9] != [b"0"]
+
+
+def _stat(pid: str) -> list[bytes]:
+    """The fields after the name."""
+    return _read_page(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
 
 
 def memory_holds(process: Process, needles: list[bytes], span: int) -> set[bytes] | None:

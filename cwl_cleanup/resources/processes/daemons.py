@@ -1,0 +1,89 @@
+"""What in a step's tree is not ours to end: a shared daemon, and all that may have come from one.
+
+The user can have a daemon such as tmux start a job of their own. Once that job has lost its parent,
+it is the keeper's child and bears the step's mark, just as the step's own orphans do. So beside a
+daemon, being in the tree is only evidence. Whichever process ends the step decides this.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from ...core.records import StepRecord
+from ...core.settings import SHARED_DAEMONS
+from ...system import system
+from ...system.interface import Identity, Process
+from ...system.process_table import ProcessTable
+from .names import matches
+
+_SHARED_BY_CONTAINERS = ("aardvark-dns", "slirp4netns *rootless-netns*", "*pasta *rootless-netns*")
+
+DAEMON = "a shared daemon"
+DAEMONS_HELPER = "it serves a shared daemon"
+UNPROVED = "it may have come from a shared daemon, so it is not proved to be the step's"
+
+
+def is_daemon(process: Process, step: StepRecord) -> bool:
+    """Whether the step's settings spare it. The step's own command is never spared."""
+    if list(process.identity) in step["processes"][:1]:
+        return False
+    return matches(process, system.command_line(process), (*step["spare"], *_SHARED_BY_CONTAINERS))
+
+
+def may_write_outputs(process: Process, why: str) -> bool:
+    """For a spared process. The daemons that we know by name write none, nor do their helpers."""
+    known = (*SHARED_DAEMONS, *_SHARED_BY_CONTAINERS)
+    return why != DAEMONS_HELPER and not matches(process, system.command_line(process), known)
+
+
+def find_spared(
+    members: list[Process], step: StepRecord, proved: Container[Identity]
+) -> dict[Process, str]:
+    """Those of a tree's members that stay, each with the reason. It adds daemons to the record.
+
+    `proved` are the processes that an earlier look found to be the step's.
+    """
+    known = step.get("daemons", [])
+    daemons = [p for p in members if list(p.identity) in known or is_daemon(p, step)]
+    if not (daemons or known):
+        return {}
+    known = step["daemons"] = known + [
+        list(p.identity) for p in daemons if [*p.identity] not in known
+    ]
+    if any(daemon.session == step.get("session") for daemon in daemons):
+        step["session"] = None  # What that daemon starts is in the step's session too.
+
+    table = ProcessTable(members)
+    # A daemon that has gone since we saw it may have started anything meanwhile.
+    parents = (d for d in known if not (found := table.find(d)) or system.may_have_forked(found))
+    since = min((start for _, start in parents), default=None)
+    pids = {process.pid for process in members}
+    unproved = [
+        process
+        for process in members
+        if process.parent not in pids
+        and since is not None
+        and not 0 < process.start < since
+        and process.session != step.get("session")
+        and process.identity not in proved
+        and list(process.identity) not in step["processes"]
+    ]
+    return {
+        **dict.fromkeys(table.families(unproved), UNPROVED),
+        **dict.fromkeys(table.families(_helpers(daemons, members, step)), DAEMONS_HELPER),
+        **dict.fromkeys(table.families(daemons), DAEMON),
+    }
+
+
+def _helpers(daemons: list[Process], members: list[Process], step: StepRecord) -> list[Process]:
+    """Those whose standard input a daemon writes.
+
+    ssh starts its proxy before it forks its master, so the proxy is no descendant of that.
+    """
+    fed = {pipe.inode for daemon in daemons for pipe in system.pipes(daemon) if pipe.is_written}
+    return [
+        process
+        for process in (members if fed else ())
+        if list(process.identity) not in step["processes"][:1]
+        and any(pipe.fd == 0 and pipe.inode in fed for pipe in system.pipes(process))
+    ]

@@ -1,0 +1,174 @@
+"""Each process gets one notify signal, at a moment when it can use it."""
+
+import json
+import signal
+import sys
+
+import pytest
+from support import RUN, ended, kill_all_of_ours, no_engines, reports, terminated
+
+# A tree of processes, each of which writes down every signal that it gets, and when. The argument
+# says how each of them, from the top down, answers: it `stays`, or `leaves` when the file `go` is
+# there, or `dies` as it has no handler, or is `deaf` to INT.
+TREE = """
+import os, signal, sys, time
+def log(text):
+    with open("signals", "a") as file:
+        file.write(f"{depth} {text} {time.monotonic()}\\n")
+manners, depth = sys.argv[1].split(), 0
+while depth + 1 < len(manners) and os.fork() == 0:
+    depth += 1
+manner, heard = manners[depth], []
+for number in (signal.SIGINT, signal.SIGTERM):
+    handler = lambda number, _: (log(signal.Signals(number).name), heard.append(number))
+    signal.signal(number, signal.SIG_DFL if manner == "dies" else handler)
+if manner == "deaf":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+open(f"mark.ready.{depth}", "w")
+while manner == "stays" or not (heard and os.path.exists("go")):
+    time.sleep(0.01)
+log("exit")
+"""
+
+
+def tree(trial, manners, *flags):
+    run = trial.start([*RUN, *flags, sys.executable, "-S", trial.write("tree.py", TREE), manners])
+    run.wait_ready(len(manners.split()))
+    return run
+
+
+def log(trial):
+    path = trial.directory / "signals"
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def events(trial):
+    return [f"{depth} {what}" for depth, what, _ in log(trial)]
+
+
+def test_a_handlers_descendants_wait_until_it_has_gone(trial):
+    run = tree(trial, "leaves dies leaves", "--grace=1h")
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: events(trial), "the first signal")
+    assert len([p for p in run.processes() if p.name.startswith("python")]) == 3
+    trial.write("go", "")
+    ended(run, 143)
+    assert events(trial) == ["0 SIGTERM", "0 exit", "2 SIGTERM", "2 exit"]
+
+
+def test_they_are_notified_at_half_of_the_grace_period_if_it_stays(trial):
+    trial.write("go", "")
+    terminated(tree(trial, "stays leaves", "--grace=3"))
+    assert events(trial) == ["0 SIGTERM", "1 SIGTERM", "1 exit"]
+    (outcome,) = reports(trial)[0]["resources"]
+    first, second, kill, _ = (event["at"] for event in outcome["events"])
+    assert first + 1 < second < kill
+
+
+@pytest.mark.parametrize("parent", ["trap 'exit 1' TERM; {}; :", "{}; :"])
+def test_a_shell_holds_nobody_up(trial, parent):
+    trial.write("go", "")
+    child = f"{sys.executable} -S {trial.write('tree.py', TREE)} leaves"
+    run = trial.start([*RUN, "--grace=1h", "bash", "-c", parent.format(child)])
+    run.wait_ready()
+    terminated(run)
+    assert events(trial) == ["0 SIGTERM", "0 exit"]
+
+
+def test_what_a_handler_starts_in_order_to_save_is_not_notified(trial):
+    source = """import signal, subprocess, sys
+worker = subprocess.Popen(["sleep", "1000"])
+save = f"while grep -qs '^State:.[^Z]' /proc/{worker.pid}/status; do sleep 0.05; done; touch saved"
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(subprocess.call(["sh", "-c", save])))
+print("ready", flush=True)
+signal.pause()
+"""
+    run = trial.start([*RUN, "--grace=4", sys.executable, "-c", source])
+    run.wait_line("ready")
+    terminated(run)
+    assert (trial.directory / "saved").exists()
+
+
+def test_ctrl_c_is_the_notify_signal_of_all_but_those_that_ignore_it(trial, terminal):
+    trial.write("go", "")
+    script = trial.write("tree.py", TREE)
+    terminal.type(f"cwl-cleanup run --grace=1h {sys.executable} {script} 'dies leaves deaf'\n")
+    terminal.run.wait_ready(3)
+    terminal.type("\x03")
+    assert terminal.status() == 130
+    assert events(trial) == ["1 SIGINT", "1 exit", "2 SIGTERM", "2 exit"]
+
+
+def test_a_signal_to_every_process_is_not_followed_by_ours(trial):
+    run = tree(trial, "stays stays", "--grace=1")
+    pids = " ".join(str(process.pid) for process in run.processes())
+    # They are stopped meanwhile, so that a busy machine cannot stretch the sender's one moment.
+    script = f"kill -STOP {pids}; kill -TERM {pids}; kill -CONT {' '.join(pids.split()[::-1])}"
+    ended(trial.start(["sh", "-c", script]))
+    ended(run, 143)
+    assert sorted(events(trial)) == ["0 SIGTERM", "1 SIGTERM"]
+
+
+@pytest.mark.parametrize("victim", ["cwl-keeper", "cwl-warden"])
+def test_a_signal_to_just_one_of_ours_has_not_reached_the_tool(trial, victim):
+    trial.write("go", "")
+    run = tree(trial, "leaves", "--grace=1h")
+    run.signal_descendant(run.processes(victim)[0], signal.SIGTERM)
+    ended(run, 143)
+    assert events(trial) == ["0 SIGTERM", "0 exit"]
+
+
+def test_a_tool_that_saves_only_on_an_interrupt_gets_the_runners_interrupt(trial):
+    source = """import signal
+try:
+    print("ready", flush=True)
+    signal.pause()
+except KeyboardInterrupt:
+    open("saved", "w")
+"""
+    run = trial.start([*RUN, sys.executable, "-c", source])
+    run.wait_line("ready")
+    run.signal(signal.SIGINT, group=True)
+    ended(run, -signal.SIGINT)
+    assert (trial.directory / "saved").exists()
+
+
+@pytest.mark.parametrize("victim", ["cwl-keeper", "cwl-warden", "all of ours"])
+def test_a_successor_goes_on_with_the_same_grace_period(trial, victim):
+    run = tree(trial, "stays stays", "--grace=4")
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: events(trial), "the first signal")
+    (entry,) = trial.registry.glob("live/*/keeper-*.json")
+    until = json.loads(entry.read_text())["step"]["notice"]["until"]
+    if victim == "all of ours":
+        kill_all_of_ours(run)
+        ended(trial.start(["cwl-cleanup", "reap", "--grace=1h"], no_engines(trial)))
+    else:
+        run.signal_descendant(run.processes(victim)[0], signal.SIGKILL)
+    assert not run.wait_empty()
+    assert events(trial) == ["0 SIGTERM", "1 SIGTERM"]
+    (outcome,) = reports(trial)[0]["resources"]
+    assert next(e["at"] for e in outcome["events"] if e["action"] == "kill") > until - 0.1
+
+
+def test_a_detached_helper_gets_to_tidy_up_after_its_client(trial):
+    source = """import os, signal, socket
+server = socket.socket(socket.AF_UNIX)
+server.bind("socket")
+server.listen()
+if os.fork() == 0:
+    os.setsid()
+    client = server.accept()[0]
+    print("ready", flush=True)
+    client.recv(1)
+    open("tidied", "w")
+    os._exit(0)
+server.close()
+client = socket.socket(socket.AF_UNIX)
+client.connect("socket")
+signal.pause()
+"""
+    run = trial.start([*RUN, sys.executable, "-c", source])
+    run.wait_line("ready")
+    terminated(run)
+    assert (trial.directory / "tidied").exists()
