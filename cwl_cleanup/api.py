@@ -73,14 +73,14 @@ class Scope:
             context.entered.reset(self._token)
 
     async def __aenter__(self) -> Scope:
-        from .client.threads import ThreadCall
+        from .client import threads
 
         was_used = self._run is not None
         try:
-            await ThreadCall(self._open_in_turn).finish(self._cancel_with_task)
+            await threads.finish(self._open_in_turn, self._cancel_with_task)
         except BaseException as error:
             if not was_used:
-                await ThreadCall(functools.partial(self._close, error)).finish(lambda: None)
+                await threads.finish(functools.partial(self._close, error))
             raise
         self._token = context.entered.set(self._run)
         return self
@@ -90,12 +90,12 @@ class Scope:
     ) -> None:
         from asyncio import CancelledError
 
-        from .client.threads import ThreadCall
+        from .client import threads
 
         if isinstance(error, CancelledError):
             self._cancel_with_task()
         try:
-            await ThreadCall(lambda: self._close(error)).finish(self._cancel_with_task)
+            await threads.finish(lambda: self._close(error), self._cancel_with_task)
         finally:
             context.entered.reset(self._token)
 
@@ -107,7 +107,7 @@ class Scope:
         """
         from asyncio import CancelledError
 
-        from .client.threads import ThreadCall
+        from .client import threads
 
         run = self._open_run()
 
@@ -116,13 +116,13 @@ class Scope:
             run.check()
             return function(*args, **kwargs)
 
-        thread = ThreadCall(call)
+        thread = threads.start(call)
         try:
-            await thread.wait()
+            await threads.wait(thread)
         except CancelledError:
             self._cancel_with_task()
-            await ThreadCall(run.wait_for_steps).finish(lambda: None)
-            await thread.wait(_THREAD_UNWINDS_WITHIN)
+            await threads.finish(run.wait_for_steps)
+            await threads.wait(thread, _THREAD_UNWINDS_WITHIN)
             raise
         return thread.result()
 

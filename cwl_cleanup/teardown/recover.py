@@ -27,7 +27,6 @@ from ..core.step_table import new_row
 from ..core.steps import allowance, grace_of
 from ..system import system
 from ..system.interface import Process, Traces
-from ..system.locks import BackgroundLock
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
 from ..system.registry_access import run_state
@@ -98,8 +97,13 @@ async def wait_for_keepers(reactor: Reactor, folder: RunFolder, grace: float) ->
 async def _take_lock(reactor: Reactor, lock: int, deadline: Deadline) -> bool:
     if system.lock(lock, wait=False):
         return True
-    waiting = BackgroundLock(lock, lambda fd: system.lock(fd, wait=True), reactor.wake)
-    return await reactor.until(waiting.is_taken, deadline)
+    from ..system.locks import lock_in_background  # It would slow the start of every warden.
+
+    waiting = lock_in_background(lock, lambda fd: system.lock(fd, wait=True), reactor.wake)
+    if not await reactor.until(waiting.done, deadline):
+        return False
+    waiting.result()
+    return True
 
 
 async def _recover_locked(

@@ -15,7 +15,7 @@ from typing import IO, Any
 from ...core.text import printable
 from ...system import system
 from ...system.deletion import Proof, delete
-from ...system.locks import BackgroundLock
+from ...system.locks import lock_in_background
 from .. import patching
 from .execution import Execution
 
@@ -120,12 +120,12 @@ def _lock(execution: Execution, status: IO[str], mode: int) -> None:
     while execution.uncached:
         execution.uncached.popitem()[1].close()
     woken = threading.Event()
-    waiting = BackgroundLock(status.fileno(), lambda fd: fcntl.flock(fd, mode), woken.set)
+    waiting = lock_in_background(status.fileno(), lambda fd: fcntl.flock(fd, mode), woken.set)
     unsubscribe = execution.run.cancellation.subscribe(woken.set)
     try:
         woken.wait()
         execution.run.check()
-        waiting.is_taken()
+        waiting.result()
     except BaseException:
         status.close()
         raise

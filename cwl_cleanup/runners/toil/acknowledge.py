@@ -12,7 +12,7 @@ from ...core.cause import Cause
 from ...core.records import ReportRecord
 from ...core.report import Findings
 from ...core.validation import parse
-from .background import Background
+from ...system.background import Background
 from .mailbox import Mailbox
 
 MODULE = "cwl_cleanup.runners.toil.acknowledge"
@@ -24,13 +24,12 @@ def main(locator: str, leader: str, issue_number: str, execution: str | None = N
     """`leader` is the id of the leader's run."""
     data, findings = parse(sys.stdin.buffer.read(), ReportRecord, report.VERSION), Findings()
     findings.add(data)
-    opened: list[Mailbox] = []
-    opening = Background(lambda: opened.append(Mailbox(locator, leader)))
+    opening = Background(lambda: Mailbox(locator, leader))
     # A leader on this host waits for our warden, so a store that hangs must not hold us for long.
     if problem := opening.problem(_STORE_OPENS_WITHIN):
         print(f"the job store cannot be opened: {problem}", file=sys.stderr, flush=True)
         os._exit(1)
-    opened[0].write_worker_status(
+    opening.result().write_worker_status(
         int(issue_number),
         {
             "state": "ended",

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from .background import Background
+from ...system.background import Background
 from .job import Job
 from .mailbox import Mailbox
 

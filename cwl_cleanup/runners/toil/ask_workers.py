@@ -16,8 +16,8 @@ from ...core.cause import RUNNER_DIED
 from ...core.report import Findings
 from ...core.validation import parse
 from ...resources.batch.workers import VERSION, Question
+from ...system.background import Background
 from .acknowledgements import collect
-from .background import Background
 from .job import SILENT, Job
 from .lost_workers import send_follow_ups
 from .mailbox import Mailbox

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from ...client.run import Run
 from ...core.records import JobState
 from ...core.text import counted
+from ...system.background import Background
 from .acknowledgements import collect, refresh
-from .background import Background
 from .batch_systems.interface import Adapter
 from .job import SILENT, Job
 from .leader_status import StatusWriter
@@ -43,7 +43,7 @@ class Cancel:
         self._status = status
         self._adapters = adapters
         self._jobs = jobs
-        self._endings: list[Background] = []
+        self._endings: list[Background[None]] = []
 
     def end_all(self) -> None:
         """The workflow is over. Afterwards the jobs are in the run's findings."""
@@ -84,7 +84,7 @@ class Cancel:
             self._begin_to_end(started, _SCHEDULER_OBEYS_WITHIN)
         for ending in self._endings:
             ending.wait()
-        if writing.wait(0) and not writing.error:
+        if not writing.problem(0):
             # A worker that missed the request may have answered the scheduler's signal.
             late = [job for job in jobs if job.answer in ("awaited", "silent")]
             for job in refresh(self._mailbox, late):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 
 from ...client.run import Run
 from ...core.cause import Cause
+from ...system.background import Background
 from . import renew_lease
-from .background import Background
 from .job import Job
 from .lease import renewal_period
 from .mailbox import Mailbox, absolute
@@ -38,7 +38,7 @@ class StatusWriter:
         self._kill: list[int] = []
         self._writing = threading.Lock()
 
-    def write(self) -> Background:
+    def write(self) -> Background[None]:
         """Begin to write the status as it is by the time that the store is free."""
         return Background(self._write)
 
@@ -55,7 +55,7 @@ class StatusWriter:
                 self.write()
         run.note_renewal(None, stand_in)
 
-    def order_kill(self, jobs: Iterable[Job]) -> Background:
+    def order_kill(self, jobs: Iterable[Job]) -> Background[None]:
         """As `write`, and asks just these jobs to stop."""
         self._kill = [*self._kill[-_MOST_KILLS:], *(job.issue_number for job in jobs)]
         return self.write()

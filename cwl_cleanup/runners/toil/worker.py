@@ -31,10 +31,10 @@ from ...core.validation import Malformed
 from ...resources.batch import follow_up
 from ...resources.epilogues import EpilogueRecord
 from ...system import system
+from ...system.background import Background
 from ...system.registry_access import run_state
 from .. import collector, patching
 from . import acknowledge, work_directory
-from .background import Background
 from .lease import Lease
 from .mailbox import Mailbox, absolute
 from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus

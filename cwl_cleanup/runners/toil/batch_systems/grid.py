@@ -23,9 +23,9 @@ from ....core.errors import Cancelled
 from ....core.steps import StepSpec
 from ....resources.batch import records as batch_records
 from ....resources.batch.schedulers import SCHEDULERS, receipts
+from ....system.background import Background
 from ....system.deletion import Proof
 from ... import patching, spawning
-from ..background import Background
 from ..job import Job
 from .interface import JobOf, QueueAdapter
 

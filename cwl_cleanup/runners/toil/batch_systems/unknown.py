@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ....client.run import Run
 from ....core.errors import Cancelled
 from ....resources.batch import jobs as batch_jobs
+from ....system.background import Background
 from ... import patching
 from ..job import Job
 from .interface import Adapter, JobOf
@@ -35,20 +35,13 @@ class UnknownAdapter(Adapter):
         with self._launching:
             ours = [job for job in jobs if job in self._registered]
         ids = [job.batch_id for job in ours if job.batch_id is not None]
-        result = ["did not return"]
-
-        def kill() -> None:
-            try:
-                self._kill(ids)
-                result[0] = ""
-            except Exception as error:
-                result[0] = f"raised {error!r}"
-
         if ours:
-            thread = threading.Thread(target=kill, daemon=True)  # It may wait for ever.
-            thread.start()
-            thread.join(grace + _KILLS_WITHIN)
-            self._judge(ours, result[0])
+            killing = Background(lambda: self._kill(ids))
+            if not killing.wait(grace + _KILLS_WITHIN):
+                self._judge(ours, "did not return")
+            else:
+                error = killing.exception()
+                self._judge(ours, f"raised {error!r}" if error else "")
 
     def confirm_killed(self, jobs: Collection[Job], grace: float) -> None:
         self._judge([job for job in jobs if job in self._registered], failure="")
