@@ -10,11 +10,12 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from ..core import settings, verdict
+from ..core import limits, settings, verdict
 from ..core.cause import CANCEL_COMMAND
 from ..core.errors import CleanupError
 from ..core.records import CancelRequest, ReportRecord, RunRecord
 from ..core.report import Report
+from ..core.steps import allowance
 from ..core.text import counted, listed, printable
 from ..system import system
 from ..system.reactor import Reactor
@@ -30,7 +31,6 @@ EXAMPLES = """examples:
   cwl-cleanup cancel ./my-job-store
 """
 
-_BEYOND_GRACE = 90.0
 _RUNNER_EXITS_WITHIN = 3.0
 
 
@@ -94,6 +94,7 @@ async def _cancel(
     folder = registry.folder(run["id"])
     longest = max([run["grace"], *(step["grace"] for step, _ in open_steps(folder))])
     seconds = longest if grace is None else grace
+    commands = max((allowance(step, 0) for step, _ in open_steps(folder)), default=0)
     if show:
         reactor.start(_keep_showing(reactor, folder, seconds, show))
     warden = system.find(run["warden"])
@@ -103,7 +104,9 @@ async def _cancel(
         has_request = request and request["grace"] == grace
         system.send_signal(warden, "SIGCONT")
         system.send_signal(warden, "SIGURG" if has_request else "SIGTERM")  # the disk may be full
-        if not await reactor.wait_exit(warden, reactor.after(seconds + _BEYOND_GRACE)):
+        if not await reactor.wait_exit(
+            warden, reactor.after(limits.run_is_over_within(seconds + commands))
+        ):
             raise TimeoutError(f"run {run['id']}, whose teardown has not finished")
         if data := next(registry.reports(run["id"]), None):
             await _wait_for_runner(reactor, run)

@@ -28,6 +28,8 @@ MARGIN = 2.0
 
 # One step.
 
+CLIENT_EXITS_WITHIN = ENGINE_CONFIRMS_WITHIN / 2
+"""Once its container is being removed. The other half is for the listing that follows."""
 NESTED_RUN_ENDS_WITHIN = ENGINE_CONFIRMS_WITHIN + MARGIN
 """From being told to hurry. It may have containers of its own."""
 PROOF_TAKES_UP_TO = NESTED_RUN_ENDS_WITHIN + PROCESSES_DIE_WITHIN
@@ -54,6 +56,10 @@ LAUNCH_TAKES_UP_TO = SUBMISSION_TAKES_UP_TO + PROCESSES_DIE_WITHIN
 """For Toil's thread to come back from a submission, in a cancel."""
 WORKER_EXITS_WITHIN = TOIL_UNWINDS_WITHIN + 2 * MARGIN
 """From the end of its steps, even if it is stuck in the job store and has to be forced out."""
+WORKER_ANSWERS_WITHIN = 2 * MARGIN
+"""Beyond the grace period, for a worker that has not asked for more time."""
+JOBS_GET_BEYOND_GRACE = 2 * WORKER_ANSWERS_WITHIN
+"""From a dead leader's warden, which has to ask the workers first."""
 WORKER_CONFIRMS_WITHIN = ENGINE_CONFIRMS_WITHIN + PROCESSES_DIE_WITHIN
 """From the end of its steps' grace period until it says that they are gone."""
 

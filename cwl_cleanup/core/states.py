@@ -10,6 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 
+from . import limits
 from .loop import Deadline, Loop
 from .records import EndedBy, Event, Outcome, State
 
@@ -52,7 +53,7 @@ class Resource(ABC):
     They may raise: `end` turns that into "unconfirmed".
     """
 
-    confirm_within = 5.0
+    confirm_within = limits.PROCESSES_DIE_WITHIN
     """How long the proof may take after `terminate`."""
     last_resort: EndedBy = "kill"
     """The report's word for `terminate`."""

@@ -9,12 +9,11 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 
+from ..core import limits
 from ..core.records import Argv, ResourceRecord
 from ..core.states import Resource
 from .commands import Command
 from .interface import Phase, ResourceKind, TeardownContext
-
-_TIME_LIMIT = 30.0
 
 
 class EpilogueRecord(ResourceRecord):
@@ -41,7 +40,7 @@ class EpilogueKind(ResourceKind[EpilogueRecord]):
                 context.reactor,
                 "epilogue",
                 record["argv"],
-                _TIME_LIMIT,
+                limits.EPILOGUE_TAKES_UP_TO,
                 directory=os.sep,
                 feed=feed,
             )

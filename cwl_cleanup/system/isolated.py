@@ -13,6 +13,7 @@ import os
 from collections.abc import Callable
 from typing import IO, NoReturn, TypeVar, cast
 
+from ..core import limits
 from . import system
 from .reactor import Reactor
 
@@ -21,7 +22,6 @@ T = TypeVar("T")
 Progress = Callable[[str], None]
 """To be called with each path before it is touched."""
 
-STALLS_AFTER = 10.0
 _PAGE = 4096
 
 
@@ -41,10 +41,14 @@ async def run_isolated(reactor: Reactor, work: Callable[[Progress], T]) -> T:
             if (pid := os.fork()) == 0:
                 _work_and_exit(work, shared, answer)
         reactor.helpers.add(pid)
-        child, seen, stalled = system.process(pid), shared[:], reactor.after(STALLS_AFTER)
+        child, seen, stalled = (
+            system.process(pid),
+            shared[:],
+            reactor.after(limits.FILE_SYSTEM_ANSWERS_WITHIN),
+        )
         while child and not await reactor.wait_exit(child, reactor.after(1)):
             if seen != shared[:]:
-                seen, stalled = shared[:], reactor.after(STALLS_AFTER)
+                seen, stalled = shared[:], reactor.after(limits.FILE_SYSTEM_ANSWERS_WITHIN)
             elif reactor.passed(stalled):
                 system.send_signal(child, "SIGKILL")
                 path = os.fsdecode(seen[8:].partition(b"\0")[0])

@@ -5,15 +5,13 @@ from __future__ import annotations
 import contextlib
 import time
 
+from ..core import limits
 from ..core.records import KeptOutput
 from ..core.report import Findings
 from ..system import system
 from ..system.file_trees import Trees, holds_anything
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
-
-# Millions of files on a network file system must not hold up the runner's exit.
-_MEASURES_FOR = 5.0
 
 
 async def measure(reactor: Reactor, findings: Findings) -> None:
@@ -22,7 +20,11 @@ async def measure(reactor: Reactor, findings: Findings) -> None:
     entries = [k for k in findings.kept if k["bytes"] is None and k["host"] in here]
 
     def work(progress: Progress) -> list[KeptOutput]:
-        trees, until, measured = Trees(progress), time.monotonic() + _MEASURES_FOR, []
+        trees, until, measured = (
+            Trees(progress),
+            time.monotonic() + limits.MEASURING_TAKES_UP_TO,
+            [],
+        )
         for entry in entries:
             progress(entry["path"])
             if not holds_anything(entry["path"]):

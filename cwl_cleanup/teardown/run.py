@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from ..core import report, verdict
+from ..core import limits, report, verdict
 from ..core.loop import Deadline
 from ..core.records import Acknowledgement, KeeperEntry, Outcome, ReportRecord, RunRecord
 from ..core.report import Findings
@@ -19,8 +19,6 @@ from ..system.registry import Registry, RunFolder, write_report_file
 from . import kept
 from .registered import RunResources
 
-# A Toil worker ends its own steps within their grace period, and then has to unwind.
-_WORKER_UNWINDS_WITHIN = 8.0
 # Each is run at most once, so no later `reap` could do better.
 _NEVER_RETRIED = ("teardown", "epilogue")
 
@@ -70,7 +68,7 @@ class RunTeardown:
         """
         self.resources.read_folder()
         try:
-            await self.resources.end_work(steps, lambda: grace() + _WORKER_UNWINDS_WITHIN)
+            await self.resources.end_work(steps, lambda: grace() + limits.JOBS_GET_BEYOND_GRACE)
         except Exception as error:
             self.add_doubt(f"its teardown failed: {error!r}")
         for name in set(self._folder.names("keeper-")) - self.reported:

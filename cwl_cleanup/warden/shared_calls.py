@@ -9,11 +9,11 @@ import contextlib
 import json
 from collections.abc import Callable
 
+from ..core import limits
 from ..core.messages import Call, Called
 from ..system.reactor import Reactor
 
 _GATHER_FOR = 0.02
-_CALL_LIMIT = 15.0
 
 Batch = list[tuple[Call, Callable[[Called], object]]]
 
@@ -48,6 +48,8 @@ class SharedCalls:
         first, result = batch[0][0], None
         argv = [*first["argv"], *(operand for call, _ in batch for operand in call["operands"])]
         with contextlib.suppress(OSError):  # then each keeper tries for itself, within its deadline
-            result = await self._reactor.call(argv, self._reactor.after(_CALL_LIMIT), first["env"])
+            result = await self._reactor.call(
+                argv, self._reactor.after(limits.ENGINE_CONFIRMS_WITHIN), first["env"]
+            )
         for call, answer in batch:
             answer({"type": "called", "id": call["id"], "result": result})

@@ -12,6 +12,7 @@ import re
 import time
 from collections.abc import Callable
 
+from ...core import limits
 from ...core.loop import Deadline
 from ...core.records import BuildRecord, StepRecord
 from ...system import system
@@ -64,7 +65,7 @@ def _holding_the_roots(family: list[Process]) -> list[str]:
 class Build(StepResource):
     """End it after the step's processes, of which the build's client is one."""
 
-    confirm_within = 15.0
+    confirm_within = limits.ENGINE_CONFIRMS_WITHIN
     last_resort = "removal"
 
     def __init__(self, engine: ContainerEngine, record: BuildRecord) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import signal
 from abc import abstractmethod
 
+from ...core import limits
 from ...core.loop import Deadline
 from ...core.records import ContainerRecord
 from ...core.states import Resource
@@ -17,7 +18,6 @@ from . import labels
 from .engine import IDENTIFIES_WITHIN, ContainerEngine
 from .inspection import is_alive
 
-_CLIENT_EXITS_WITHIN = 8.0
 _CREATE_LANDS_WITHIN = 1.0
 
 # `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
@@ -62,7 +62,7 @@ class Containers(Resource):
     yet. So we remove until it has exited by itself, and only then ask for the listing.
     """
 
-    confirm_within = 15.0
+    confirm_within = limits.ENGINE_CONFIRMS_WITHIN
     last_resort = "removal"
     keep = False
 
@@ -110,7 +110,7 @@ class Containers(Resource):
     async def terminate(self, deadline: Deadline) -> None:
         self._removing = True
         self.note("kill" if self.keep else "remove")
-        patience = self._reactor.after(_CLIENT_EXITS_WITHIN, deadline)
+        patience = self._reactor.after(limits.CLIENT_EXITS_WITHIN, deadline)
         try:
             while True:
                 await self._remove(await self._targets(deadline), deadline)

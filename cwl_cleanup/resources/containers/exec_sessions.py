@@ -8,11 +8,10 @@ import os
 from collections.abc import Sequence
 from typing import TypedDict
 
+from ...core import limits
 from ...core.records import ExecClient
 from ...system.interface import Result
 from .engine import ContainerEngine
-
-_ANSWERS_WITHIN = 15.0
 
 
 class _Command(TypedDict):
@@ -32,7 +31,7 @@ class Session(TypedDict):
 
 async def running(engine: ContainerEngine, ids: list[str]) -> list[Session]:
     """Those that are running. The client has no command for this, but it passes requests on."""
-    deadline, found = engine.reactor.after(_ANSWERS_WITHIN), []
+    deadline, found = engine.reactor.after(limits.ENGINE_CONFIRMS_WITHIN), []
     for session in ids:
         request = f"GET /exec/{session}/json HTTP/1.0\r\n\r\n".encode()
         while True:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+from ...core import limits
 from ...core.loop import Deadline
 from ...core.records import ExecRecord, StepRecord
 from ...core.text import listed
@@ -45,7 +46,7 @@ def describe(record: ExecRecord) -> str:
 class Exec(StepResource):
     """From the record alone. It signals only the processes that the record proves the step's."""
 
-    confirm_within = 15.0
+    confirm_within = limits.ENGINE_CONFIRMS_WITHIN
 
     def __init__(
         self, engine: ContainerEngine, signal: str, record: ExecRecord, save: Callable[[], None]

@@ -7,7 +7,7 @@ so every release must keep them.
 import os
 import sys
 
-from ...core import report
+from ...core import limits, report
 from ...core.cause import Cause
 from ...core.records import ReportRecord
 from ...core.report import Findings
@@ -17,8 +17,6 @@ from .mailbox import Mailbox
 
 MODULE = "cwl_cleanup.runners.toil.acknowledge"
 
-_STORE_OPENS_WITHIN = 10.0
-
 
 def main(locator: str, leader: str, issue_number: str, execution: str | None = None) -> None:
     """`leader` is the id of the leader's run."""
@@ -26,7 +24,7 @@ def main(locator: str, leader: str, issue_number: str, execution: str | None = N
     findings.add(data)
     opening = Background(lambda: Mailbox(locator, leader))
     # A leader on this host waits for our warden, so a store that hangs must not hold us for long.
-    if problem := opening.problem(_STORE_OPENS_WITHIN):
+    if problem := opening.problem(limits.JOB_STORE_ANSWERS_WITHIN):
         print(f"the job store cannot be opened: {problem}", file=sys.stderr, flush=True)
         os._exit(1)
     opening.result().write_worker_status(

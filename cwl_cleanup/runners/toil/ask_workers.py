@@ -12,6 +12,7 @@ import os
 import sys
 import time
 
+from ...core import limits
 from ...core.cause import RUNNER_DIED
 from ...core.report import Findings
 from ...core.validation import parse
@@ -24,9 +25,6 @@ from .mailbox import Mailbox
 
 MODULE = "cwl_cleanup.runners.toil.ask_workers"
 
-_STORE_ANSWERS_WITHIN = 10.0
-# A teardown's time for Toil jobs is the grace period and this much more.
-_WORKER_UNWINDS_WITHIN = 8.0
 _NOTICEABLY = 2.0
 
 
@@ -52,11 +50,11 @@ def main(locator: str, run: str, usual_grace: str, follow_up: str) -> None:
     """`run` is the id of the leader's run, and the last two arguments are its settings."""
     question = parse(sys.stdin.buffer.read(), Question, VERSION)
     jobs = [Job(contact["number"], contact["job"]) for contact in question["jobs"]]
-    grace = max(0.0, question["within"] - _WORKER_UNWINDS_WITHIN)
+    grace = max(0.0, question["within"] - limits.JOBS_GET_BEYOND_GRACE)
     is_hurried = grace < float(usual_grace) - _NOTICEABLY  # As by `reap --grace 0`.
     request, findings = _Request(), Findings()
     writing = Background(lambda: request.write(locator, run, grace if is_hurried else None))
-    if problem := writing.problem(_STORE_ANSWERS_WITHIN):
+    if problem := writing.problem(limits.JOB_STORE_ANSWERS_WITHIN):
         why = f"its worker could not be asked through the job store: {problem}"
     else:
         why, began = SILENT, time.monotonic() + request.poll

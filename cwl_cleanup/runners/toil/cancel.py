@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from ...client.run import Run
+from ...core import limits
 from ...core.records import JobState
 from ...core.text import counted
 from ...system.background import Background
@@ -17,12 +18,9 @@ from .leader_status import StatusWriter
 from .lost_workers import send_follow_ups
 from .mailbox import Mailbox
 
-_CONFIRMS_WITHIN = 4.0
 _SCHEDULER_OBEYS_WITHIN = 2.0
 _STORE_IS_SLOW_AFTER = 1.0
 _STORE_ANSWERS_WITHIN = 8.0
-# A worker that is stuck in the job store is forced out this long after its steps have ended.
-_STUCK_WORKER_EXITS_WITHIN = 14.0
 
 
 class Cancel:
@@ -70,7 +68,7 @@ class Cancel:
         limit = f"{grace:g} s" + (", or as a hint says," if requested is None else "")
         waiting = f"waiting up to {limit} for {counted(len(jobs), 'job')} to stop"
         self._run.log.say(f"{waiting} and acknowledge")
-        writing, unasked = self._status.write(), grace + _STUCK_WORKER_EXITS_WITHIN
+        writing, unasked = self._status.write(), grace + limits.WORKER_EXITS_WITHIN
         if writing.problem(_STORE_IS_SLOW_AFTER):  # A signal reaches the workers on this host.
             self._begin_to_end(jobs, unasked, [each for each in self._adapters if each.is_local])
         self.store_problem = writing.problem(_STORE_ANSWERS_WITHIN - _STORE_IS_SLOW_AFTER)
@@ -78,7 +76,7 @@ class Cancel:
             self._run.warn(f"cannot reach the workers through the job store: {self.store_problem}")
             self._begin_to_end(jobs, unasked)  # The scheduler's signal is a cancel too.
         else:
-            withdraw = functools.partial(self._begin_to_end, grace=_CONFIRMS_WITHIN)
+            withdraw = functools.partial(self._begin_to_end, grace=limits.WORKER_ANSWERS_WITHIN)
             collect(self._mailbox, jobs, self._deadline(), withdraw)
             started = [job for job in jobs if job.answer != "not started"]
             self._begin_to_end(started, _SCHEDULER_OBEYS_WITHIN)
@@ -106,7 +104,7 @@ class Cancel:
     def _deadline(self) -> Callable[[Job], bool]:
         """Allows for the time that a worker asks for, unless the user has shortened the grace."""
         began, grace = time.monotonic(), self._run.cancellation.grace
-        limit = 2 * self._status.slowest_poll + _CONFIRMS_WITHIN
+        limit = 2 * self._status.slowest_poll + limits.WORKER_ANSWERS_WITHIN
 
         def is_overdue(job: Job) -> bool:
             nonlocal began, grace

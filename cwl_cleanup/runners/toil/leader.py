@@ -14,6 +14,7 @@ from typing import Any
 from ...client import signal_handling
 from ...client.interrupts import uninterruptible
 from ...client.run import Run
+from ...core import limits
 from ...core.cause import Cause
 from ...core.text import printable
 from .. import patching
@@ -25,8 +26,6 @@ from .lost_workers import send_follow_ups
 from .mailbox import Mailbox
 from .records import LeaderStatus, WorkerConfig, WorkerStatus
 
-# After its worker dies, a job's warden has to end it, import Toil and write to the job store.
-_ORPHAN_REPORTS_WITHIN = 20.0
 # A scheduler that tracks a job's processes has killed that warden too.
 _WARDEN_IS_LOST_AFTER = 3.0
 # With a job store that hangs, Toil's own way out would only hang as well.
@@ -130,7 +129,7 @@ class Leader:
         for job, (since, update) in self._held.items():
             job.refresh(self._mailbox)
             waited = time.monotonic() - since
-            patience = self._run.settings.grace + _ORPHAN_REPORTS_WITHIN + job.needs
+            patience = max(self._run.settings.grace, job.needs) + limits.EPILOGUE_TAKES_UP_TO
             if (job.status and job.status["state"] == "ended") or waited > patience:
                 del self._held[job]
                 return self._pass_on(job, update)

@@ -15,12 +15,10 @@ from toil.lib import misc
 
 from ...client import context, signal_handling
 from ...client.run import Run
+from ...core import limits
 from .. import patching
 from . import mailbox, sleepers
 from .batch_systems import grid
-
-# Toil joins its threads and may delete a job store on its way out.
-_UNWINDS_WITHIN = 10.0
 
 _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup leader", default=None)
 
@@ -64,7 +62,7 @@ def _create_batch_system(original: Callable[..., Any], config: Any) -> Any:
     from .leader import Leader
 
     if signal_handling.active:
-        signal_handling.active.unwinds_within = _UNWINDS_WITHIN
+        signal_handling.active.unwinds_within = limits.TOIL_UNWINDS_WITHIN
     batch = original(config)
     try:
         Leader(run, batch, config)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from ...client.run import Run
+from ...core import limits
 from ...core.text import counted, listed
 from .acknowledgements import collect, refresh
 from .job import Job
@@ -13,7 +14,6 @@ from .mailbox import Mailbox
 from .records import IssuedJobs, LeaderStatus
 
 _BLOCK = 100
-_CONFIRMS_WITHIN = 4.0
 
 
 def note_issue(
@@ -41,7 +41,7 @@ def wait_for_superseded(run: Run, locator: str, earlier: LeaderStatus) -> None:
     running = [job for job in refresh(mailbox, jobs) if job.unended]
     if not running:
         return
-    began, limit = time.monotonic(), 2 * earlier["poll"] + _CONFIRMS_WITHIN
+    began, limit = time.monotonic(), 2 * earlier["poll"] + limits.WORKER_ANSWERS_WITHIN
     workers = f"{counted(len(running), 'worker')} of the earlier attempt"
     run.log.say(f"waiting up to {run.settings.grace + limit:g} s, or as a hint says, for {workers}")
 

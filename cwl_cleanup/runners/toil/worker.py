@@ -22,6 +22,7 @@ import toil.worker
 from ... import runners
 from ...client.run import Run
 from ...client.signal_handling import SignalHandling
+from ...core import limits
 from ...core.cause import Cause
 from ...core.errors import Cancelled, CleanupError
 from ...core.report import Findings
@@ -39,8 +40,6 @@ from .lease import Lease
 from .mailbox import Mailbox, absolute
 from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus
 
-_UNWINDS_WITHIN = 10.0
-_CONFIRMS_WITHIN = 20.0
 _MOST_WARNINGS = 20
 _ANNOUNCE_TRIES = 5
 _ACKNOWLEDGES_WITHIN = 20.0
@@ -103,7 +102,7 @@ class Worker:
         patching.when_imported(runners.MAIN_MODULES["toil"], collector.skip_imports)
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.
-        self._handling.unwinds_within = _UNWINDS_WITHIN
+        self._handling.unwinds_within = limits.TOIL_UNWINDS_WITHIN
         # A stock worker dies by the signal, and batch systems report it so. `exit_by` is about
         # the leader.
         self._handling.exit_status = lambda cause: cause.signal and -cause.signal
@@ -125,7 +124,7 @@ class Worker:
             # Wait for Toil to kill this overlong job. Toil's job tracking goes wrong if the worker
             # exits first.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            threading.Event().wait(_UNWINDS_WITHIN)
+            threading.Event().wait(limits.TOIL_UNWINDS_WITHIN)
 
     def run_job(self, job: Any, files: Any, body: Callable[[], Any]) -> Any:
         """Call the job's body within a new run. After a cancel it raises SystemExit."""
@@ -254,7 +253,7 @@ class Worker:
             "state": state,
             "host": self._here["host"],
             "cause": cause.to_record() if cause else None,
-            "needs": run.longest_allowance + _CONFIRMS_WITHIN if run else None,
+            "needs": run.longest_allowance + limits.WORKER_CONFIRMS_WITHIN if run else None,
             "findings": self._findings.to_record(),
             "stopped": self._stopped_a_step,
             "warnings": self._warnings,

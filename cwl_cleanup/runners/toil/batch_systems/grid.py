@@ -19,6 +19,7 @@ from typing import Any
 from ....client import context
 from ....client.popen import StepPopen
 from ....client.run import Registration, Run
+from ....core import limits
 from ....core.errors import Cancelled
 from ....core.steps import StepSpec
 from ....resources.batch import records as batch_records
@@ -29,7 +30,6 @@ from ... import patching, spawning
 from ..job import Job
 from .interface import JobOf, QueueAdapter
 
-_SUBMITS_WITHIN = 20.0
 _TOIL_KILLS_WITHIN = 3.0
 
 _spawn_with: ContextVar[spawning.Spawn | None] = ContextVar("cwl_cleanup submit", default=None)
@@ -180,7 +180,10 @@ class GridAdapter(QueueAdapter):
         that file is the only place where the id can be found.
         """
         spec = StepSpec.helper(run.settings, "submitter")._replace(
-            name=os.path.basename(argv[0]), signal=None, grace=_SUBMITS_WITHIN, has_fixed_grace=True
+            name=os.path.basename(argv[0]),
+            signal=None,
+            grace=limits.SUBMISSION_TAKES_UP_TO,
+            has_fixed_grace=True,
         )
         options.setdefault("stdin", subprocess.DEVNULL)
         self._submitter = run.spawn(spec, receipts.with_receipt(argv, receipt), **options)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ....client.run import Registration, Run
+from ....core import limits
 from ....core.records import ResourceRecord
 from ....resources.batch.records import BatchJobRecord
 from .. import ask_workers
@@ -16,9 +17,6 @@ from ..mailbox import absolute
 
 JobOf = Callable[[str], Job | None]
 """The job that has this worker command line."""
-
-# Longer than a submit command is left to run.
-_LAUNCHES_WITHIN = 25.0
 
 
 class Adapter:
@@ -96,7 +94,7 @@ class QueueAdapter(Adapter):
     def end(self, jobs: Collection[Job], grace: float) -> None:
         # The other jobs need not wait for a slow submission.
         self._end_registered([job for job in jobs if job is not self._in_flight], grace)
-        if self._launching.acquire(timeout=_LAUNCHES_WITHIN if self._has_any(jobs) else 0):
+        if self._launching.acquire(timeout=limits.LAUNCH_TAKES_UP_TO if self._has_any(jobs) else 0):
             self._launching.release()
             self._end_registered(jobs, grace)
         elif (job := self._in_flight) and job in jobs:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....client.run import Run
+from ....core import limits
 from ....core.errors import Cancelled
 from ....resources.batch import records as batch_records
 from ... import patching
@@ -18,8 +19,6 @@ from ..job import Job
 from .interface import JobOf, QueueAdapter
 
 _USUAL_POD_GRACE = 30
-# After its steps' grace period a worker must confirm them gone, let Toil unwind, and acknowledge.
-_WORKER_FINISHES_WITHIN = 20
 
 
 class KubernetesAdapter(QueueAdapter):
@@ -30,9 +29,9 @@ class KubernetesAdapter(QueueAdapter):
         server = patching.require(batch, "_api")("batch").api_client.configuration.host
         self._address = [sys.executable, server, batch.namespace, batch.run_id]
         self._pod_grace = max(
-            _USUAL_POD_GRACE, math.ceil(run.settings.grace) + _WORKER_FINISHES_WITHIN
+            _USUAL_POD_GRACE, math.ceil(run.settings.grace + limits.WORKER_CONFIRMS_WITHIN)
         )
-        self.longest_grace = self._pod_grace - _WORKER_FINISHES_WITHIN / 2
+        self.longest_grace = self._pod_grace - limits.WORKER_CONFIRMS_WITHIN / 2
         self._specified: dict[int, Job] = {}
         """By the `id` of a pod's specification, which Toil holds until it has launched the pod."""
         patching.wrap(batch, "_create_pod_spec")(self._specify)
