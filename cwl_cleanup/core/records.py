@@ -101,7 +101,12 @@ class DirectoryProof(TypedDict):
     unchanged_since: float
 
 
-class KeptOutput(TypedDict):
+class _KeptAdditions(TypedDict, total=False):
+    is_remainder: bool
+    """Present if part of it had already been moved to `--outdir`."""
+
+
+class KeptOutput(_KeptAdditions):
     """A step's output directory that was left on disk. Only the run's own have a `proof`."""
 
     path: str
@@ -111,6 +116,18 @@ class KeptOutput(TypedDict):
     bytes: int | None
     in_cache: bool
     proof: DirectoryProof | None
+
+
+class TornOutput(TypedDict):
+    """A file or directory in `--outdir` whose delivery from `source` was cut short.
+
+    `whole` names the field that has a whole copy. If neither has, each file is in one of the two.
+    `source` is None if it is gone, or is no single place.
+    """
+
+    path: str
+    source: str | None
+    whole: Literal["source", "path"] | None
 
 
 class StepRow(TypedDict):
@@ -135,6 +152,7 @@ class _FindingsAdditions(TypedDict, total=False):
     steps: list[StepRow]
     steps_left_out: dict[str, int]
     kept_outputs: list[KeptOutput]
+    torn_outputs: list[TornOutput]
 
 
 class FindingsRecord(_FindingsAdditions):

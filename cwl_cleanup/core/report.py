@@ -21,6 +21,7 @@ from .records import (
     RunHeading,
     Spared,
     TimedCause,
+    TornOutput,
 )
 from .step_table import StepTable
 from .text import counted, listed, printable
@@ -37,6 +38,7 @@ class Findings:
         self.resources: list[Outcome] = []
         self.spared: list[Spared] = []
         self.kept: list[KeptOutput] = []
+        self.torn: list[TornOutput] = []
         self.steps = StepTable()
 
     def add(self, other: FindingsRecord) -> None:
@@ -49,6 +51,7 @@ class Findings:
         self.resources += other["resources"]
         self.spared += other["spared"]
         self.kept += kept_outputs(other)
+        self.torn += other.get("torn_outputs", ())
         self.steps.add(other.get("steps", ()), other.get("steps_left_out", {}))
 
     def keep(self, directory: str, step: str, host: str) -> None:
@@ -67,6 +70,7 @@ class Findings:
             "spared": self.spared,
             "kept": [entry["path"] for entry in self.kept],
             "kept_outputs": self.kept,
+            "torn_outputs": self.torn,
             "steps": self.steps.rows,
             "steps_left_out": dict(self.steps.left_out),
         }
@@ -107,6 +111,7 @@ def assemble(
         "cause": cause,
         "exit_status": exit_status,
         **findings.to_record(),
+        "kept_outputs": [kept.as_left_by(findings.torn, entry) for entry in findings.kept],
         "unconfirmed": [],
         "acknowledgements": list(acknowledgements),
         "resume": resume,
@@ -183,6 +188,8 @@ class Report:
             line = f"{confirmed}, {withdrawn} withdrawn from the queue; {line}"
         if self.spared:
             line += f"; spared {listed(spared['name'] for spared in self.spared)}"
+        if torn := kept.torn_summary(self._data.get("torn_outputs", ())):
+            line += f"; {torn}"
         if outputs := kept_outputs(self._data):
             line += f"; {kept.summary(outputs)}"
         if doubts := self.unconfirmed:

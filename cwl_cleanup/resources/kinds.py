@@ -11,7 +11,7 @@ from ..core.records import ResourceRecord
 from ..core.validation import Malformed, validate
 from . import epilogues
 from .batch import jobs as batch_jobs
-from .files import directories, scratch, secret_files
+from .files import deliveries, directories, scratch, secret_files
 from .interface import ResourceKind
 from .processes import workers
 
@@ -20,10 +20,12 @@ KINDS: dict[str, ResourceKind[Any]] = {
     "worker": workers.WorkerKind(),
     "secret-file": secret_files.SecretFileKind(),
     "scratch": scratch.ScratchKind(),
+    "delivery": deliveries.DeliveryKind(),
     "directory": directories.DirectoryKind(),
     "epilogue": epilogues.EpilogueKind(),
 }
 """By the `kind` that their records store."""
+_EARLIER_DRAFTS = deliveries.EarlierDraftKind()
 
 
 def kind_of(record: ResourceRecord) -> ResourceKind[Any]:
@@ -32,4 +34,4 @@ def kind_of(record: ResourceRecord) -> ResourceKind[Any]:
     if kind is None:
         raise Malformed("this release does not know that kind of resource")
     validate(record, kind.record_type)
-    return kind
+    return _EARLIER_DRAFTS if _EARLIER_DRAFTS.takes(record) else kind

@@ -14,6 +14,7 @@ import pytest
 from stand_in_queue import Queue
 from support import ended, python
 
+from conformance.harness import Trial
 from cwl_cleanup.core.validation import Malformed, validate
 from cwl_cleanup.resources.batch import jobs as batch_jobs
 from cwl_cleanup.resources.files import directories, scratch
@@ -91,6 +92,12 @@ def scratch_directory(trial, number):
     return Example({**record, "kind": "scratch", "series": [series]}, path.exists)
 
 
+def delivery(trial, number):
+    draft = trial.write(f"draft{number}", "half")
+    journal = trial.write(f"journal{number}", json.dumps({"draft": str(draft), "torn": []}) + "\n")
+    return Example({"kind": "delivery", "journal": str(journal)}, draft.exists)
+
+
 def epilogue(trial, number):
     path = trial.write(f"owed{number}", "")
     return Example({"kind": "epilogue", "argv": ["rm", str(path)]}, path.exists)
@@ -101,6 +108,7 @@ EXAMPLES = {
     "worker": worker,
     "secret-file": secret_file,
     "scratch": scratch_directory,
+    "delivery": delivery,
     "directory": directory,
     "epilogue": epilogue,
 }
@@ -204,6 +212,22 @@ def test_a_secrets_path_that_now_leads_out_of_its_step_is_left(trial):
     record = {"kind": "secret-file", "paths": [f"{step}/config/token"], "within": str(step)}
     assert end(trial, {"a": record}) == [[], []]
     assert (theirs / "token").exists()
+
+
+def test_an_earlier_releases_drafts_go_and_a_protected_result_among_them_stays(ordinary_user):
+    with Trial(ordinary_user) as trial:
+        prefix = ".cwl-cleanup-partial-0123456789ab-"
+        drafts = [trial.write(f"{prefix}0", "half"), trial.mkdir(f"{prefix}1")]
+        trial.write(f"{prefix}1/file", "half")
+        protected = trial.mkdir(f"{prefix}2")
+        others = [trial.write(f"{prefix}2/notes", "mine"), trial.mkdir("earlier-result-01234567")]
+        protected.chmod(0o555)
+        record = {"kind": "directory", "prefix": f"{trial.directory}/{prefix}", "exact": False}
+        record |= {"only_empty": False, "move_kept_to": None, "files_too": True}
+        outcomes, registered = end(trial, {"a": record})
+        assert (states(outcomes), registered) == ({"gone"}, [])
+        assert [path.exists() for path in (*drafts, *others)] == [False, False, True, True]
+        protected.chmod(0o755)
 
 
 def test_storage_waits_for_work_that_is_not_proved_gone(trial):

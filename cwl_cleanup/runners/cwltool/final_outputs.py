@@ -1,8 +1,7 @@
-"""In cwltool: moving or copying the final outputs to `--outdir`, so that a cancel tears none."""
+"""In cwltool: tells the delivery which of the final outputs is on its way to `--outdir`."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
@@ -10,20 +9,20 @@ from types import ModuleType
 from typing import Any
 
 from ...client import context
-from ...system.deletion import Proof, delete
-from .. import patching
-from ..delivery import Delivery, Transfer, is_replaceable, merging
+from .. import delivery, patching
 
 Relocate = Callable[[str, str], None]
 
-_relocating: ContextVar[tuple[Delivery, Callable[[str], bool]] | None] = ContextVar(
+_relocating: ContextVar[tuple[str, tuple[str, ...]] | None] = ContextVar(
     "cwl_cleanup relocation", default=None
 )
+"""The `--outdir`, and the directories from which cwltool moves rather than copies."""
 
 
 def patch(process: ModuleType) -> None:
-    """cwltool still decides each output's name. We only carry it there."""
+    """cwltool still decides everything, in its own code."""
     patching.wrap(process, "stage_files", "pathmapper", "stage_func")(_stage_files)
+    delivery.patch_shutil(process)
 
 
 def relocate_outputs(
@@ -35,50 +34,36 @@ def relocate_outputs(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Wraps `relocateOutputs`. It moves only what is in the `sources`, and copies the rest."""
-    run = context.current()
-    if run is None:
+    """Wraps `relocateOutputs`, whose checksums are no part of the delivery."""
+    token = _relocating.set((destination, tuple(sources) if action == "move" else ()))
+    try:
         return original(outputs, destination, sources, action, *args, **kwargs)
-    run.check()
-    delivery, movable = Delivery(run), tuple(sources) if action == "move" else ()
-    with contextlib.ExitStack() as stack:
-        token = _relocating.set((delivery, lambda path: path.startswith(movable)))
-        stack.callback(_relocating.reset, token)
-        result = original(outputs, destination, sources, action, *args, **kwargs)
-    delivery.finish()
-    return result
+    finally:
+        _relocating.reset(token)
 
 
 def _stage_files(
     original: Callable[..., None], mapper: Any, stock: Relocate | None = None, *args: Any, **kw: Any
 ) -> None:
-    relocating = _relocating.get()
-    if relocating is None or stock is None:
+    run, relocating = context.current(), _relocating.get()
+    if run is None or relocating is None or stock is None:
         original(mapper, stock, *args, **kw)
         return
-    delivery, may_move = relocating
-
-    # cwltool makes a Directory literal first, and then fills it. Its files travel together.
-    entries = (entry for _, entry in mapper.items() if entry.type == "Directory")
-    literals = [os.path.realpath(e.target) for e in entries if e.resolved.startswith("_:")]
-    new = [path for path in literals if not os.path.exists(path)]
-    inside, waiting = tuple(path + os.sep for path in literals), list[Transfer]()
+    outdir, movable = relocating
 
     def relocate(source: str, target: str) -> None:
-        transfers = list(merging(source, target, may_move))
-        if not all(is_replaceable(transfer.target) for transfer in transfers):
+        if literal := delivery.output_of(target, outdir):  # Its parts come one by one.
+            ours.fill({"path": literal, "source": None, "whole": None})
             stock(source, target)
-        elif os.path.isfile(source) and os.path.realpath(target).startswith(inside):
-            waiting.extend(transfers)
-        else:
-            delivery.deliver([*waiting, *transfers])
-            waiting.clear()
+            return
+        ours.fill(None)
+        if os.path.isdir(source):
+            real = os.path.realpath(source)
+            is_merge = real.startswith(movable) and os.path.isdir(target)
+            ours.fill({"path": target, "source": real, "whole": None if is_merge else "source"})
+        stock(source, target)
+        ours.fill(None)
 
-    try:
+    run.check()
+    with delivery.delivering(run) as ours:
         original(mapper, relocate, *args, **kw)
-        delivery.deliver(waiting)
-    except BaseException:
-        delivery.remove_drafts()
-        for path in sorted(new, reverse=True):
-            delete(path, Proof.EMPTY)
-        raise

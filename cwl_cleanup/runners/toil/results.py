@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from cwltool.utils import visit_class
-from schema_salad.ref_resolver import file_uri, uri_file_path
 from toil.common import Toil
 from toil.jobStores import fileJobStore
+from toil.lib import io
 
 from ...client import context
 from ...client.run import Run
+from ...core.records import TornOutput
 from ...resources.files import directories
-from ...system.deletion import Proof
-from .. import patching
+from .. import delivery, patching
 from ..cwltool import scratch
-from ..delivery import Delivery, Transfer, is_replaceable
-from ..module_proxy import ModuleProxy
+
+_KEEPS_STORE = ("onSuccess", "never")
 
 _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup results", default=None)
-_file_by_file: ContextVar[Delivery | None] = ContextVar("cwl_cleanup delivery", default=None)
 
 
 def patch(cwltoil: ModuleType) -> None:
@@ -35,9 +32,9 @@ def patch(cwltoil: ModuleType) -> None:
     patching.wrap(Toil, "__enter__", "self")(_enter)
     patching.wrap(Toil, "__exit__", "self")(_exit)
     patching.wrap(cwltoil, "toilStageFiles", "toil", "cwljob", "outdir")(_export)
-    for module in (cwltoil, fileJobStore):
-        patching.require(module, "shutil")
-        vars(module)["shutil"] = ModuleProxy(shutil, _choose)
+    patching.wrap(io, "atomic_tmp_file", "final_path")(_name_draft)
+    delivery.patch_shutil(cwltoil)
+    delivery.patch_shutil(fileJobStore)
 
 
 def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
@@ -67,7 +64,7 @@ def _enter(original: Callable[..., Any], toil: Any) -> Any:
                 Toil.get_toil_coordination_dir(config.workDir, config.coordination_dir),
             }:
                 run.register(directories.shared(os.path.join(parent, name)))
-    if run and config.clean in ("onSuccess", "never"):
+    if run and config.clean in _KEEPS_STORE:
         store = config.jobStore
         resume = f"the finished steps' outputs are in the job store {store}; to resume, run the "
         run.describe(
@@ -88,63 +85,31 @@ def _exit(original: Callable[..., Any], toil: Any, *args: Any) -> Any:
 def _export(
     original: Callable[..., None], toil: Any, outputs: Any, outdir: str, *args: Any, **kwargs: Any
 ) -> None:
-    run = _leading.get()
-    if run is None or kwargs.get("destBucket") or any(args[:1]):
+    run = context.current()
+    if run is None:
         original(toil, outputs, outdir, *args, **kwargs)
         return
-    delivery, things = Delivery(run), list[Any]()
-    visit_class(outputs, ("File", "Directory"), things.append)
-    real = os.path.realpath(outdir)
-    if things:
-        os.makedirs(real, exist_ok=True)
-    paths = (uri_file_path(t["location"]) for t in things if t["location"].startswith("file:"))
-    is_there = any(os.path.realpath(path).startswith(real + os.sep) for path in paths)
-    if is_there or toil.config.moveOutputs or not os.access(real, os.W_OK):
-        # A draft of the whole would copy what is already in place, or hold the only copy.
-        token = _file_by_file.set(delivery)
-        try:
-            original(toil, outputs, outdir, *args, **kwargs)
-        finally:
-            _file_by_file.reset(token)
-    elif things:
-        draft = delivery.draft_in(real)
-        os.mkdir(draft)
-        original(toil, outputs, draft, *args, **kwargs)
-        delivery.deliver(list(_merging(draft, real)))
-        run.delete(draft, Proof.OWN_DIRECTORY)
-        for thing in things:
-            if thing.get("path", "").startswith(draft + os.sep):
-                thing["path"] = os.path.join(outdir, os.path.relpath(thing["path"], draft))
-                thing["location"] = file_uri(thing["path"])
-    delivery.finish()
+    # The warden can see whether a job store on disk has outlasted the leader, but not a remote one.
+    store = toil.config.jobStore.removeprefix("file:")
+    is_known = os.path.isabs(store) or toil.config.clean in _KEEPS_STORE
+
+    def locate(source: str | None, target: str) -> TornOutput | None:
+        if (output := delivery.output_of(target, outdir)) is None:
+            return None
+        tail = target.removeprefix(output)
+        if source and source.endswith(tail) and not source.startswith(store + os.sep):
+            return {"path": output, "source": source.removesuffix(tail), "whole": "source"}
+        if is_known and (source is None or source.startswith(store + os.sep)):
+            return {"path": output, "source": store, "whole": "source"}
+        return {"path": output, "source": None, "whole": None}
+
+    with delivery.delivering(run, locate):
+        original(toil, outputs, outdir, *args, **kwargs)
 
 
-def _merging(draft: str, directory: str) -> Iterator[Transfer]:
-    """Toil adds to a directory that is there, and replaces any other file or link."""
-    for name in os.listdir(draft):
-        source, target = os.path.join(draft, name), os.path.join(directory, name)
-        if os.path.isdir(source) and os.path.isdir(target):
-            yield from _merging(source, os.path.realpath(target))
-        else:
-            yield Transfer(source, target, is_move=True)
-
-
-def _choose(name: str, stock: Any) -> Any:
-    delivery = _file_by_file.get()
-    if delivery is None or name not in ("copyfile", "move"):
-        return stock
-
-    def whole(source: str, target: str) -> None:
-        real = os.path.realpath(target)
-        if os.path.realpath(source) == real or not is_replaceable(real):
-            stock(source, target)
-        elif name == "move":
-            delivery.deliver([Transfer(source, real, is_move=True)])
-        else:
-            draft = delivery.draft_in(os.path.dirname(real))
-            stock(source, draft)
-            if os.path.exists(real):
-                shutil.copymode(real, draft)
-            os.rename(draft, real)
-
-    return whole
+def _name_draft(original: Callable[[Any], str], target: Any) -> str:
+    """Toil exports by way of a draft of its own, and removes that only after an `Exception`."""
+    draft = original(target)
+    if (ours := delivery.current()) and draft != os.fspath(target):
+        ours.note_draft(draft, os.fspath(target))
+    return draft
