@@ -6,7 +6,7 @@ from .figures import NEVER, Row, show
 from .results import Result
 
 HEADER = (
-    "| Measure | Stock | cwl-cleanup | Ratio | Samples | Target | Result |\n"
+    "| Measure | Stock, or the floor | cwl-cleanup | Ratio | Samples | Target | Result |\n"
     "|---|--:|--:|--:|--:|---|---|"
 )
 

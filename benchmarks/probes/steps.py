@@ -16,7 +16,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -33,7 +32,6 @@ def cpu_by_name() -> dict[str, float]:
     """Of our descendants, in seconds. schedstat is finer than the clock ticks that psutil has."""
     totals: dict[str, float] = defaultdict(float)
     for process in psutil.Process().children(recursive=True):
-        # A keeper's next process group is a zombie that may be reaped at any moment.
         with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
             name = "node" if process.name().startswith("node") else process.name()
             for thread in process.threads():
@@ -53,20 +51,14 @@ def keeper(kind: str) -> Iterator[socket.socket]:
 
 @contextlib.contextmanager
 def through(line: socket.socket, checks_inheritance: bool) -> Iterator[None]:
-    """As in a scope, the last step's directories are removed while the next step starts."""
-    empty: list[str] = []
-
     def run_tool(argv: list[str], env: dict[str, str], cwd: str, **_: Any) -> int:
         if checks_inheritance:  # A tool must get the umask and limits that the runner has now.
             system.process_attributes()
         with open(os.devnull) as stdin:
             socket.send_fds(line, [json.dumps([argv, env, cwd]).encode()], [stdin.fileno(), 2])
-        while empty:
-            os.rmdir(empty.pop())
         return int(line.recv(16))
 
-    later = SimpleNamespace(rmtree=lambda path, _: empty.append(path))
-    with mock.patch("cwltool.job._job_popen", run_tool), mock.patch("cwltool.job.shutil", later):
+    with mock.patch("cwltool.job._job_popen", run_tool):
         yield
 
 

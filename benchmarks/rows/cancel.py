@@ -1,6 +1,7 @@
 """How soon a cancelled cwltool and its tools are gone."""
 
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +10,7 @@ from conformance.runner import Runner
 
 from ..bench import Bench, Failed
 from ..figures import NEVER, Row, Target
-from ..runs import EXIT_BOUND, PLUGIN, STOCK, new_trial, start_sleepers, time_term
+from ..runs import EXIT_BOUND, PLUGIN, PROBES, STOCK, new_trial, start_sleepers, succeed, time_term
 
 _ORPHAN_BOUND = 3.0
 
@@ -31,14 +32,23 @@ def term(bench: Bench) -> Iterator[Row]:
     yield Row(label, plugin, Target("under", 0.25), stock, bound=EXIT_BOUND)
 
 
+def _bare(steps: int) -> float:
+    with new_trial() as trial:
+        argv = [sys.executable, str(PROBES / "bare_cancel.py"), str(steps)]
+        return float(succeed(trial.start(argv)).stdout)
+
+
 def term_parallel(bench: Bench) -> Iterator[Row]:
-    few, many = bench.size((200, 1000), (2, 10))
-    label = "TERM to runner exit, {:,} parallel steps".format
-    stock, plugin = _both(bench, few, 7)
-    yield Row(label(few), plugin, Target("under", 0.6), stock, bound=EXIT_BOUND)
-    # Not stock: it cannot start so many, as each step's monitor scans the whole process table.
-    (plugin,) = bench.alternate((partial(_term, PLUGIN, many), 3))
-    yield Row(label(many), plugin, Target("under", 2.5))
+    label, sizes = "TERM to runner exit, {} parallel steps".format, bench.size((200, 500), (2, 10))
+    for steps in sizes:
+        floor, plugin = bench.alternate(
+            (partial(_bare, steps), 7), (partial(_term, PLUGIN, steps), 7)
+        )
+        if steps == sizes[0]:  # Stock is slow to start more: each step's monitor scans /proc.
+            (stock,) = bench.alternate((partial(_term, STOCK, steps), 1))
+            yield Row(label(steps), plugin, None, stock, bound=EXIT_BOUND)
+        target = Target("times", 2, base_name="bare keepers")
+        yield Row(f"{label(steps)}, against the floor", plugin, target, floor, plotted=False)
 
 
 def _kill(runner: Runner) -> float:

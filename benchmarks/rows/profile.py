@@ -62,11 +62,6 @@ def profile(bench: Bench) -> Iterator[Row]:
         label = f"{step}: a whole run of {steps}, before the first and after the last"
         yield Row(label, plugin, stock=stock, plotted=False)
 
-    for steps in bench.size((200, 1000), (2,)):
-        cancel = partial(_printed, sys.executable, PROBES / "bare_cancel.py", str(steps))
-        (samples,) = bench.alternate((cancel, 3))
-        yield Row(f"A cancel of {steps:,} steps with bare keepers", samples, plotted=False)
-
     repeats = range(bench.repeat or bench.size(9, 1))
     node = shutil.which("nodejs") or "node"
     yield Row("node making one context", [_printed(node, PROBES / "context.js") for _ in repeats])

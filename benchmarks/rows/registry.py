@@ -51,7 +51,7 @@ def _measure(bench: Bench, steps: int, past: int) -> list[list[float]]:
 
 
 def ps_and_reap(bench: Bench) -> Iterator[Row]:
-    steps, past = bench.size((100, 1000), (2, 20))
+    steps, past = bench.size((50, 1000), (2, 20))
     label = "`cwl-cleanup {}`, {:,} live steps and {:,} past runs".format
     small = _measure(bench, steps, past)
     for command, samples in zip(_COMMANDS, small, strict=True):

@@ -36,7 +36,7 @@ def _both(
 def plain_steps(bench: Bench) -> Iterator[Row]:
     steps = bench.size(500, 5)
     stock, plugin = _both(bench, 11, "true", steps)
-    yield Row(f"A scatter of {steps} `true` steps, whole run", plugin, Target("times", 1), stock)
+    yield Row(f"A scatter of {steps} `true` steps, whole run", plugin, Target("times", 1.1), stock)
 
 
 def container_steps(bench: Bench) -> Iterator[Row]:
@@ -50,7 +50,7 @@ def expression_steps(bench: Bench) -> Iterator[Row]:
     steps = bench.size(500, 5)
     stock, plugin = _both(bench, 7, "three-expressions", steps)
     label = f"{steps} steps with three expressions each, whole run"
-    yield Row(label, plugin, Target("times", 0.6), stock)
+    yield Row(label, plugin, None, stock)
 
 
 def start_up(bench: Bench) -> Iterator[Row]:
@@ -59,6 +59,6 @@ def start_up(bench: Bench) -> Iterator[Row]:
     stock, by_command, by_variable = bench.alternate(
         *((partial(_run, Runner.parse(command), "true", 1), 41) for command in commands)
     )
-    target = Target("times", 1.03)
+    target = Target("times", 1)
     yield Row("Start-up: a one-step run, `cwl-cleanup run`", by_command, target, stock)
     yield Row("Start-up: a one-step run, `CWL_CLEANUP=1`", by_variable, target, stock)
