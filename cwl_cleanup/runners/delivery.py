@@ -94,6 +94,7 @@ class Delivery:
         self._directory: TornOutput | None = None
         self._registration: Registration | None = None
         self._journal: int | None = None
+        self._noted: Note | None = None
 
     def fill(self, directory: TornOutput | None) -> None:
         """Until the next call, this output is incomplete, as soon as it exists."""
@@ -194,12 +195,14 @@ class Delivery:
         return self._write({"draft": draft, "torn": [t for t in (self._directory, file) if t]})
 
     def _write(self, note: Note) -> bool:
-        line = json.dumps(note).encode() + b"\n"
-        with contextlib.suppress(OSError):
-            if self._journal is not None:
+        # All the files of one directory have the same note.
+        if note != self._noted and self._journal is not None:
+            line, self._noted = json.dumps(note).encode() + b"\n", None
+            with contextlib.suppress(OSError):
                 os.lseek(self._journal, 0, os.SEEK_SET)
-                return os.write(self._journal, line) == len(line)
-        return False
+                if os.write(self._journal, line) == len(line):
+                    self._noted = note
+        return note == self._noted
 
 
 def _can_stand_in(draft: str, source: str, target: str) -> bool:
