@@ -5,7 +5,6 @@ A container is no descendant of its client, so only the engine can end it or con
 
 from __future__ import annotations
 
-import signal
 from abc import abstractmethod
 
 from ...core import limits
@@ -14,45 +13,11 @@ from ...core.records import ContainerRecord
 from ...core.states import Resource
 from ...system import system
 from ...system.interface import Process
-from . import labels
+from . import labels, notify_inside
 from .engine import IDENTIFIES_WITHIN, ContainerEngine
 from .inspection import is_alive
 
 _CREATE_LANDS_WITHIN = 1.0
-
-# `kill` through the engine reaches PID 1 alone, which is often a shell that passes nothing on.
-# The mount namespace marks the container's processes even if it shares the host's pids.
-# Parents go first: one that sees its child die may exit before its own signal comes.
-_NOTIFY_INSIDE = """
-signal=$1 bit=$2 wrapper=$3 pairs= before=; set --
-for p in /proc/[0-9]*; do
-  case ${p#/proc/} in $$ | "$wrapper") continue ;; esac
-  [ "$p/ns/mnt" -ef /proc/$$/ns/mnt ] || continue
-  while read -r key parent _; do
-    case $key in PPid:) pairs="$pairs ${p#/proc/}:$parent"; break ;; esac
-  done <"$p/status"
-done
-while [ "$pairs" != "$before" ]; do
-  before=$pairs pairs=
-  for pair in $before; do
-    case $before in
-      *" ${pair#*:}:"*) pairs="$pairs $pair" ;;
-      *) set -- "$@" "${pair%%:*}" ;;
-    esac
-  done
-done
-[ $# -gt 0 ] || exit 1
-if [ "$*" = 1 ]; then
-  masks=0
-  while read -r key mask _; do
-    case $key in SigBlk:|SigIgn:|SigCgt:) masks=$((masks | 0x${mask#????????})) ;; esac
-  done </proc/1/status
-  [ $((masks >> bit & 1)) = 1 ] || { echo unhandled; exit; }
-fi
-echo notified
-kill -s "$signal" "$@"
-kill -s CONT "$@"
-"""
 
 
 class Containers(Resource):
@@ -213,9 +178,8 @@ class OwnContainer(Containers):
         return any(await self._reactor.together(self._notify(name, grace) for name in targets))
 
     async def _notify(self, name: str, grace: Deadline) -> bool:
-        bit = min(signal.Signals[self._signal] - 1, 31)
-        script = ["sh", "-c", _NOTIFY_INSIDE, "sh", self._signal.removeprefix("SIG"), str(bit)]
-        script.append("1" if self._record["wrapped"] else "none")
+        seconds = grace() - self._reactor.clock()
+        script = notify_inside.command(self._signal, False, self._record["wrapped"], seconds)
         try:
             answer = (await self._engine.call(["exec", name, *script], grace)).output.split()
             if "notified" in answer:
