@@ -1,5 +1,6 @@
 """Deliver a plan's ending and faults to a run, and remember which of them really struck."""
 
+import math
 import random
 import time
 from signal import SIGCONT, SIGKILL, SIGSTOP
@@ -20,6 +21,8 @@ class Disturbance:
         self.sent: list[Ending] = []
         self.struck: list[FaultKind] = []
         """The faults that found their target."""
+        self.began = math.inf
+        """Before this time, nothing had given the run cause to end."""
         self.ready: set[int] = set()
         """The steps that were known to hold all their resources before anything was done."""
 
@@ -28,11 +31,14 @@ class Disturbance:
 
     def prepare(self) -> None:
         """Call this before the run starts."""
+        if self._plan.ending == "timeout":
+            self.began = time.monotonic() + self._plan.moment.delay
         if any(fault.kind == "full-registry" and fault.before for fault in self._plan.faults):
             self._fill_registry()
 
     def deliver(self, run: Run) -> None:
         plan = self._plan
+        self.began = min(self.began, time.monotonic())
         if plan.ending != "timeout":  # That may have come already.
             self.ready = self._starter.marks("ready")
         for fault in (fault for fault in plan.faults if fault.before):

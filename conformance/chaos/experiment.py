@@ -14,11 +14,11 @@ from ..endings import describe_status, leaked
 from ..harness import Outcome, Run, Trial
 from ..harness.proctable import is_dying
 from ..harness.run import PATIENCE
-from . import ours, outputs, report_truth
+from . import ours, outputs, report_truth, witnesses
 from .disturbance import Disturbance
 from .exit_status import is_explained, ran_out_of_descriptors
-from .faults import HANGS
-from .launch import Starter
+from .faults import HANGS, KILLS
+from .launch import GRACE, Starter
 from .plan import Plan
 from .remains import Remains, find_remains
 from .result import Result
@@ -73,6 +73,19 @@ class _Experiment:
         self.result = Result()
 
     def run(self) -> None:
+        plan, starter, hearing = self._plan, self._starter, witnesses.Hearing()
+        with hearing.listening(starter.trial.directory):
+            run, outcome = self._first_run()
+        if outcome.status is None:
+            return
+        run.close()
+        self._check_signals(hearing.testimonies, outcome)
+        if plan.against_stock and starter.plugin:
+            self._compare_with_stock(outcome)
+        if plan.rerun and not self.result.violations:
+            self._rerun(outcome)
+
+    def _first_run(self) -> tuple[Run, Outcome]:
         plan, starter, done = self._plan, self._starter, self._done
         with self._load():
             done.prepare()
@@ -89,14 +102,10 @@ class _Experiment:
         if outcome.status is None:
             self._blame("the run", [f"did not exit in time: {', '.join(map(str, outcome.left))}"])
             done.lift()
-            return
-        self._check_status(outcome)
-        self._check_ending(run, outcome)
-        run.close()
-        if plan.against_stock and starter.plugin:
-            self._compare_with_stock(outcome)
-        if plan.rerun and not self.result.violations:
-            self._rerun(outcome)
+        else:
+            self._check_status(outcome)
+            self._check_ending(run, outcome)
+        return run, outcome
 
     def _blame(self, who: str, faults: Iterable[str]) -> None:
         self.result.violations += [f"{who} {fault}" for fault in faults]
@@ -134,6 +143,18 @@ class _Experiment:
             self._blame("the run", outputs.wrong_outputs(self._starter, outcome))
         elif not is_explained(self._plan, self._done, outcome):
             self._blame("the run", [f"ended with {describe_status(outcome.status)}"])
+
+    def _check_signals(self, testimonies: list[witnesses.Testimony], outcome: Outcome) -> None:
+        plan, done = self._plan, self._done
+        if testimonies:
+            self.result.checks.append("signals")
+        # With no room in the registry, a successor cannot know who has been notified.
+        if not (done.did("full-registry") and done.did(*KILLS)):
+            self._blame("the run", witnesses.notified_twice(testimonies))
+        # A second signal ends the grace period, and a failure gives cause at an unknown time.
+        if not (done.did("second-signal") or ran_out_of_descriptors(plan, outcome.stderr)):
+            holds = [step.hold for step in plan.workflow.steps]
+            self._blame("the run", witnesses.killed_early(testimonies, done.began, holds, GRACE))
 
     def _check_ending(self, run: Run, outcome: Outcome) -> None:
         starter, done = self._starter, self._done

@@ -17,7 +17,8 @@ from .plan import Plan
 from .stage import Stage
 from .workflow import GATE
 
-_SETTINGS = {"CWL_CLEANUP_GRACE": "0.3", "CWL_CLEANUP_LINGER": "0.05"}
+GRACE = 0.3
+_SETTINGS = {"CWL_CLEANUP_GRACE": str(GRACE), "CWL_CLEANUP_LINGER": "0.05"}
 
 
 class Starter:

@@ -9,7 +9,7 @@ from typing import Literal
 from ..endings import Ending
 from .faults import HANGS, KILLS, MOUNTS, STOPS, Fault, FaultKind, draw_faults, soon
 from .holdings import OWN_CLIENTS, Holding
-from .trees import background_trees
+from .trees import background_trees, draw_witnesses
 from .workflow import ENDLESS, Kind, Step, Workflow
 
 TRIAL_KINDS = ("cwltool", "toil", "container", "cluster")
@@ -106,6 +106,7 @@ def make_plan(seed: int) -> Plan:
     is_limited = ending != "none" and not plan.has(*HANGS) and rng.random() < 0.1
     return dataclasses.replace(
         plan,
+        workflow=_with_witnesses(workflow, random.Random(f"witnesses {seed}")),
         cached=cached,
         rerun=can_rerun and rng.random() < (0.15 if toil else 0.2),
         against_stock=is_left_alone and not is_racy and (workflow.fails or rng.random() < 0.2),
@@ -113,6 +114,15 @@ def make_plan(seed: int) -> Plan:
         max_files=_max_files(rng, plan) if is_limited else None,
         validate_js=rng.random() < 0.05,
     )
+
+
+def _with_witnesses(workflow: Workflow, rng: random.Random) -> Workflow:
+    """They need Python, which the containers' image lacks."""
+    steps = (
+        dataclasses.replace(step, witnesses=draw_witnesses(rng)) if step.kind == "tool" else step
+        for step in workflow.steps
+    )
+    return dataclasses.replace(workflow, steps=tuple(steps))
 
 
 def _signal(rng: random.Random) -> Ending:

@@ -3,6 +3,8 @@
 import random
 import shlex
 
+from .witnesses import Witness
+
 _LAUNCHES = [
     "{} &",
     "({} &)",
@@ -24,6 +26,12 @@ _BODIES = [
     # A new pid every 50 ms, so a list of victims is stale as soon as it is made.
     "hop() { sleep 0.05; hop & }; hop",
 ]
+
+
+def draw_witnesses(rng: random.Random) -> tuple[Witness, ...]:
+    """Most tools have none, because a step with one takes the whole of its grace period."""
+    [count] = rng.choices([0, 1, 2], [60, 30, 10])
+    return tuple(Witness(rng.choice(_LAUNCHES), rng.random() < 0.5) for _ in range(count))
 
 
 def background_trees(rng: random.Random, depth: int = 2) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ..engines.containers import IMAGE
 from .holdings import OWN_CLIENTS, SCRATCH_FILE, SECRET_FILE, Holding, Place
+from .witnesses import Witness
 
 Kind = Literal["tool", "container", "expression"]
 
@@ -29,6 +30,7 @@ class Step:
     """Shell lines: a trap, and trees to start."""
     holdings: tuple[Holding, ...] = ()
     fails: bool = False
+    witnesses: tuple[Witness, ...] = ()
 
     @property
     def endless(self) -> bool:
@@ -84,6 +86,7 @@ class Step:
                 f': > "$TMPDIR/{SCRATCH_FILE}"',
                 f"if [ ! -e '{directory / GATE}' ]; then",
                 *(line for holding in self.holdings for line in place.script(holding, index)),
+                *(witness.script(directory, index) for witness in self.witnesses),
                 *self.antics,
                 f"sleep {self.hold:.3f} & nap=$!",
                 f": > '{marks}/ready.{index}'",

@@ -13,6 +13,7 @@ from conformance.chaos import Plan, Stage, run_plan
 from conformance.chaos.faults import Fault
 from conformance.chaos.holdings import Holding
 from conformance.chaos.plan import Moment
+from conformance.chaos.witnesses import Witness
 from conformance.chaos.workflow import ENDLESS, Step, Workflow
 from conformance.endings import KILL, TERM
 from conformance.engines import Engine
@@ -27,6 +28,7 @@ CANCELLED = plan_of(Step("tool", 0), Step("tool", ENDLESS))
 KILLED = dataclasses.replace(CANCELLED, ending=KILL)
 ALL_KILLED = dataclasses.replace(KILLED, ending="none", faults=(Fault("kill-all", before=False),))
 STOPPED = dataclasses.replace(CANCELLED, faults=(Fault("stop-all"),))
+WITNESSED = plan_of(Step("tool", ENDLESS, witnesses=(Witness("setsid {} &", has_child=True),)))
 FINISHING = dataclasses.replace(plan_of(Step("tool", 0)), ending="none")
 FAILING = dataclasses.replace(
     plan_of(Step("tool", 0), Step("tool", 0, fails=True)), ending="none", against_stock=True
@@ -38,6 +40,16 @@ def _without_cont(send):
     return lambda to, number, *rest: None if number == signal.SIGCONT else send(to, number, *rest)
 os.kill, os.killpg = _without_cont(os.kill), _without_cont(os.killpg)
 signal.pidfd_send_signal = _without_cont(signal.pidfd_send_signal)
+"""
+TERM_BEFORE_KILL = """
+import time
+_terminate = Processes.terminate
+async def _notify_again(self, deadline):
+    for process in self.living:
+        system.send_signal(process, "SIGTERM")
+    time.sleep(2)
+    await _terminate(self, deadline)
+Processes.terminate = _notify_again
 """
 NO_DELIVERY = """
 def patch(module):
@@ -90,6 +102,11 @@ SABOTAGE = {
         {"teardown/recover.py": "def orphans(registry): return []"},
         ["reap has nothing unconfirmed, although it left", "reap left"],
     ),
+    "a second signal comes before the KILL": (
+        WITNESSED,
+        {"resources/processes/tree.py": TERM_BEFORE_KILL},
+        ["sent a process of step0 the signals 15-from-"],
+    ),
     "nothing is continued": (STOPPED, {"__init__.py": NO_CONT}, ["did not exit in time"]),
     "the exit status is lost": (
         FAILING,
@@ -110,7 +127,9 @@ def stage(testbed: Callable[[str], Engine]) -> Iterator[Stage]:
         yield stage
 
 
-@pytest.mark.parametrize("plan", [CANCELLED, KILLED, ALL_KILLED, STOPPED, FINISHING, FAILING])
+@pytest.mark.parametrize(
+    "plan", [CANCELLED, KILLED, ALL_KILLED, STOPPED, WITNESSED, FINISHING, FAILING]
+)
 def test_these_plans_pass_with_the_product_as_it_is(plan: Plan, stage: Stage) -> None:
     result = run_plan(plan, stage, patience=45)
     assert not result.violations, f"logs: {result.logs}"
@@ -134,6 +153,13 @@ def test_a_sabotaged_product_is_caught(name: str, stage: Stage, tmp_path: Path) 
 def test_a_finished_output_that_is_not_kept_is_missed(stage: Stage) -> None:
     result = run_plan(CANCELLED, stage, patience=45, env={"CWL_CLEANUP_KEEP_OUTPUTS": "0"})
     assert result.violations == ["the run lost the output of step0, which had finished"]
+
+
+def test_a_kill_before_its_time_is_seen(stage: Stage, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr("conformance.chaos.experiment.GRACE", 30)  # The product's stays short.
+    found = run_plan(WITNESSED, stage, patience=45, env={"CWL_CLEANUP_NAME": "hasty"}).violations
+    assert len(found) == 2
+    assert all(text.startswith("the run killed a process of step0") for text in found)
 
 
 def test_a_report_that_is_not_written_is_missed(stage: Stage, tmp_path: Path) -> None:
