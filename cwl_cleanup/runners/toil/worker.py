@@ -20,6 +20,7 @@ import toil.job
 import toil.worker
 
 from ... import runners
+from ...client.exits import exit_status
 from ...client.run import Run
 from ...client.signal_handling import SignalHandling
 from ...core import limits
@@ -105,7 +106,7 @@ class Worker:
         self._handling.unwinds_within = limits.TOIL_UNWINDS_WITHIN
         # A stock worker dies by the signal, and batch systems report it so. `exit_by` is about
         # the leader.
-        self._handling.exit_status = lambda cause: cause.signal and -cause.signal
+        self._handling.exit_status = lambda c: exit_status(c) if c.kind == "signal" else None
         self._handling.exit_hooks.append(self._acknowledge)
         self._handling.install()
         if hasattr(toil.worker, "WALLTIME_SIGNAL"):
@@ -175,7 +176,7 @@ class Worker:
         """A hint may ask for longer than the batch system waits after its own signal."""
         cause, limit = self._cancellation.cause, self._config.get("longest_grace")
         is_remote = run_state(self._config["leader"], self._here) == "foreign"
-        if limit and cause and cause.signal and is_remote:
+        if limit and cause and cause.kind == "signal" and is_remote:
             timer = threading.Timer(limit, self._cancellation.request, [cause, 0])
             timer.daemon = True
             timer.start()
@@ -236,7 +237,9 @@ class Worker:
                 self._cancellation.request(Cause("leader-lost", "the leader died"), cancel["grace"])
             elif cancel:
                 why = f"the leader is cancelling the workflow: {cancel['cause']['detail']}"
-                self._cancellation.request(Cause("leader-request", why), cancel["grace"])
+                # Ctrl-C does not reach our steps, and some programs save their work only on INT.
+                number = signal.SIGINT if cancel["cause"]["signal"] == signal.SIGINT else None
+                self._cancellation.request(Cause("leader-request", why, number), cancel["grace"])
             elif self._config["number"] in leader["kill"]:
                 why = "Toil is killing this job as overlong or missing"
                 self._cancellation.request(Cause("overlong", why))
