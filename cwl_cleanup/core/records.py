@@ -296,6 +296,17 @@ class TimeSpan(TypedDict):
     until: float
 
 
+class NoticeRecord(TimeSpan):
+    """A step's grace period, and how far its notify signals have got.
+
+    The `waiting` processes get theirs when the `handlers` above them have gone.
+    """
+
+    notified: list[StoredIdentity]
+    waiting: list[StoredIdentity]
+    handlers: list[StoredIdentity]
+
+
 class _AdoptedAdditions(TypedDict, total=False):
     projects: list[str]
     lifetime: TimeSpan
@@ -326,6 +337,7 @@ class ExecClient(TypedDict):
 class _ExecAdditions(TypedDict, total=False):
     client: ExecClient
     """Present if the `sessions` were found in that client's own memory."""
+    notice: NoticeRecord
 
 
 class ExecRecord(EngineRecord, _ExecAdditions):
@@ -374,17 +386,6 @@ class SharedMemoryRecord(TypedDict):
     name: str | None
     id: int
     made: float
-
-
-class NoticeRecord(TimeSpan):
-    """A step's grace period, and how far its notify signals have got.
-
-    The `waiting` processes get theirs when the `handlers` above them have gone.
-    """
-
-    notified: list[StoredIdentity]
-    waiting: list[StoredIdentity]
-    handlers: list[StoredIdentity]
 
 
 class TeardownCommand(TypedDict):

@@ -65,6 +65,8 @@ class Resource(ABC):
         self.keys = keys
         self.was_notified = False
         """By a process that has since died. Only the rest of its grace period is left to wait."""
+        self.cancel_signal: str | None = None
+        """The signal that cancelled the run, if one did. It has not reached this resource."""
         self.count = 1
         self.state: State = "active"
         self.ended_by: EndedBy | None = None

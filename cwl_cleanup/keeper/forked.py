@@ -22,7 +22,7 @@ from ..core.messages import (
     Warn,
     unhandled,
 )
-from ..resources.processes.notice import OutsideSignal
+from ..resources.notice import OutsideSignal
 from ..system import system
 from ..system.channel import Channel, encode
 from ..system.interface import Result, Tree

@@ -25,7 +25,7 @@ from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
 from ..resources.containers.engine import Share
-from ..resources.processes.notice import OutsideSignal
+from ..resources.notice import OutsideSignal
 from ..system import system
 from ..system.channel import close_all, from_wire
 from ..system.interface import Child, Identity, Process, Tree, Usage

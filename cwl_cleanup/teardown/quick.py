@@ -11,7 +11,8 @@ import time
 from ..core.records import FindingsRecord, Outcome, StepRecord
 from ..core.report import kept_output
 from ..core.text import listed
-from ..resources.processes import daemons, notice, roles
+from ..resources import notice
+from ..resources.processes import daemons, roles
 from ..system.interface import Process, Tree
 from ..system.reactor import Reactor
 from . import step_resources

@@ -22,8 +22,8 @@ from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
 from ..resources.interface import StepResource
+from ..resources.notice import OutsideSignal
 from ..resources.processes import daemons
-from ..resources.processes.notice import OutsideSignal
 from ..resources.processes.roles import ENGINE
 from ..resources.processes.tree import Processes
 from ..system.interface import Identity, Process, Tree
@@ -237,6 +237,7 @@ class StepTeardown:
         )
         for resource in found:
             resource.was_notified = self._is_resumed
+            resource.cancel_signal = self.outside.name if self.outside else None
         return found
 
     def _spare(self, kind: str, names: list[str], why: str) -> None:

@@ -179,7 +179,8 @@ class OwnContainer(Containers):
 
     async def _notify(self, name: str, grace: Deadline) -> bool:
         seconds = grace() - self._reactor.clock()
-        script = notify_inside.command(self._signal, False, self._record["wrapped"], seconds)
+        is_wrapped = self._record["wrapped"]
+        script = notify_inside.command(self._signal, self.cancel_signal, is_wrapped, seconds)
         try:
             answer = (await self._engine.call(["exec", name, *script], grace)).output.split()
             if "notified" in answer:

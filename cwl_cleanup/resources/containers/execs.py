@@ -6,6 +6,7 @@ The command ends, with its descendants. The container is not the step's, so it s
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Sequence
 
 from ...core import limits
@@ -17,6 +18,7 @@ from ...system.interface import DENIED, Process, Traces, Tree
 from ...system.linux import namespaces
 from ...system.process_table import ProcessTable
 from ..interface import StepResource
+from ..notice import Notice, OutsideSignal, new_record
 from .attachment import Attachment
 from .engine import ContainerEngine
 from .exec_sessions import client_record, running, was_typed
@@ -99,9 +101,9 @@ class Exec(StepResource):
             self._record["processes"] = [list(process.identity)]
             self._save()
 
-    async def _send(self, name: str, deadline: Deadline) -> None:
+    async def _send(self, targets: list[Process], name: str, deadline: Deadline) -> None:
         denied = []
-        for process in self._members():
+        for process in targets:
             if system.send_signal(process, name) != DENIED:
                 system.send_signal(process, "SIGCONT")
             elif pid := namespaces.inner_pid(process):
@@ -114,10 +116,26 @@ class Exec(StepResource):
                 denied = [target for target in denied if target in result.output.split()]
 
     async def notify(self, grace: Deadline) -> bool:
-        if self._members():
-            self.note(self._signal)
-            await self._send(self._signal, grace)
+        if members := self._members():
+            self._record["notice"] = new_record(grace() - self._reactor.clock())
+            await self._send_round(self._notice().first_round(members), grace)
         return bool(self._record["processes"])
+
+    def _notice(self) -> Notice:
+        outside = OutsideSignal(self.cancel_signal) if self.cancel_signal else None
+        return Notice(self._record["notice"], self._signal, outside)
+
+    async def _notify_those_due(self, members: list[Process], grace: Deadline) -> None:
+        period = self._record["notice"]
+        is_half_over = time.time() >= (period["since"] + period["until"]) / 2
+        await self._send_round(self._notice().later_round(members, is_half_over), grace)
+
+    async def _send_round(self, targets: dict[str, list[Process]], grace: Deadline) -> None:
+        if targets:
+            self._save()  # First, so that a successor does not notify them again.
+        for name, processes in targets.items():
+            self.note(name)
+            await self._send(processes, name, grace)
 
     async def terminate(self, deadline: Deadline) -> None:
         self._killing = True
@@ -135,7 +153,9 @@ class Exec(StepResource):
                     self.detail = f"{names} could not be ended"
                 return False
             if self._killing:
-                await self._send("SIGKILL", deadline)
+                await self._send(members, "SIGKILL", deadline)
+            elif "notice" in self._record:
+                await self._notify_those_due(members, deadline)
             await self._reactor.wait_exit(members[0], self._reactor.after(_LOOK_EVERY, deadline))
         return True
 

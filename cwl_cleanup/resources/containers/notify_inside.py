@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import signal
 
-SHELLS = "sh ash bash busybox csh dash fish ksh ksh93 mksh tcsh yash zsh"
+from ..notice import SHELLS
 
 # A list is a string with a space before each item, and `has LIST ITEM` looks one up.
 _SCRIPT = """
@@ -133,14 +133,15 @@ done </dev/null >/dev/null 2>&1 &
 """
 
 
-def command(name: str, is_interrupted: bool, is_wrapped: bool, grace: float) -> list[str]:
+def command(name: str, outside: str | None, is_wrapped: bool, grace: float) -> list[str]:
     """`name` is the notify signal, and `grace` the seconds that are left of the grace period.
 
-    If the run `is_interrupted`, a program that handles only INT gets that. If the container
-    `is_wrapped`, its PID 1 is left out.
+    `outside` is the signal that cancelled the run. After INT, a program that handles only INT gets
+    that. If the container `is_wrapped`, its PID 1 is left out.
     """
     bit = min(signal.Signals[name] - 1, 31)
     centiseconds = round(100 * min(grace / 2, 1e6))
     wrapper = 1 if is_wrapped else "none"
-    words = (name.removeprefix("SIG"), bit, int(is_interrupted), wrapper, centiseconds, SHELLS)
+    takes_int = int(outside == "SIGINT")
+    words = (name.removeprefix("SIG"), bit, takes_int, wrapper, centiseconds, SHELLS)
     return ["sh", "-c", _SCRIPT, "sh", *map(str, words)]

@@ -14,8 +14,9 @@ from ...core.text import listed
 from ...system import system
 from ...system.interface import Identity, Process, Tree
 from ...system.reactor import Reactor
-from . import daemons, notice, roles
-from .notice import Notice, OutsideSignal
+from .. import notice
+from ..notice import Notice, OutsideSignal
+from . import daemons, roles
 from .roles import ENGINE, HELPER, NESTED, PLAIN, SPARED, Roles
 
 _KILL_TAKES_UP_TO = 3.0

@@ -4,17 +4,18 @@ import shlex
 import signal
 
 import pytest
-from containers import docker_only
-from support import RUN, reports, terminated, tool
+from containers import bystander, docker_only
+from support import RUN, reports, shell, terminated, tool
 
 from conformance.engines.containers import NODE_IMAGE
 
-# It logs each TERM. It is the parent of the command that is its argument, if it has one.
+# It logs each notify signal. If it is given a command, it is the parent of that.
 PROGRAM = """
 const [name, onSignal, child] = process.argv.slice(1);
+const wanted = name == "interruptible" ? "SIGINT" : "SIGTERM";
 const log = (text) => require("fs").appendFileSync("log", `${name} ${text}\\n`);
 const save = () => setTimeout(() => { log("saved"); process.exit(1); }, 700);
-process.on("SIGTERM", () => { log("notified"); eval(onSignal); });
+process.on(wanted, () => { log("notified"); eval(onSignal); });
 setInterval(() => {}, 1e6);
 if (child) {
     const worker = require("child_process").spawn("sh", ["-c", child], {stdio: "inherit"});
@@ -69,3 +70,22 @@ def test_a_shell_with_a_trap_is_no_handler(engine, trial):
     assert logged(trial) == ["child notified", "child saved", "shell saved"]
     (container,) = (r for r in reports(trial)[0]["resources"] if r["kind"] == "container")
     assert container["ended_by"] == "notify"
+
+
+@docker_only
+def test_after_int_a_program_that_handles_only_int_gets_that(engine, trial):
+    # Node itself has a handler for TERM, until a script has added one and removed it again.
+    only_int = "const f = () => {}; process.on('SIGTERM', f).off('SIGTERM', f);" + PROGRAM
+    script = shlex.join(["exec", "node", "-e", only_int, "interruptible", "save()"])
+    terminated(start(engine, trial, script, grace="1h"), signal.SIGINT)
+    assert logged(trial) == ["interruptible notified", "interruptible saved"]
+
+
+def test_the_command_of_an_exec_is_notified_before_its_worker(engine, trial):
+    container = bystander(engine, trial, NODE_IMAGE)
+    parent = program("parent", "save()", program("worker", "save()"))
+    run = shell(trial, f"{engine.name} exec --workdir=/tmp {container} {parent}", "--grace=1h")
+    run.wait_line("ready")
+    terminated(run)
+    log = engine.call(engine.name, "exec", container, "cat", "/tmp/log").stdout.splitlines()
+    assert log == ["parent notified", "parent saved", "worker notified", "worker saved"]

@@ -10,12 +10,12 @@ import os
 import time
 from typing import NamedTuple
 
-from ...core.records import NoticeRecord, StoredIdentity
-from ...system import system
-from ...system.interface import Identity, Process
+from ..core.records import NoticeRecord, StoredIdentity
+from ..system import system
+from ..system.interface import Identity, Process
 
 # A shell runs its trap only once its foreground child has ended, so that child must not wait.
-_SHELLS = frozenset("sh ash bash busybox csh dash fish ksh ksh93 mksh tcsh yash zsh".split())  # noqa: SIM905
+SHELLS = "sh ash bash busybox csh dash fish ksh ksh93 mksh tcsh yash zsh"
 
 
 class OutsideSignal(NamedTuple):
@@ -31,7 +31,7 @@ class OutsideSignal(NamedTuple):
 def is_shell(process: Process) -> bool:
     """By its program's file, since the process of a script has the script's name."""
     program = system.executable(process) or process.name
-    return os.path.basename(program).partition("-")[0] in _SHELLS
+    return os.path.basename(program).partition("-")[0] in SHELLS.split()
 
 
 def simply_dies(process: Process, name: str, outside: str | None) -> bool:
