@@ -243,7 +243,7 @@ class Connection:
             case "ended":
                 step = self.steps[message["id"]]
                 step.status, step.stopped = message["status"], message["stopped"]
-                step.doubt = message["doubt"]
+                step.pid, step.doubt = step.pid or message["pid"] or 0, message["doubt"]
                 self._listener.on_step_ended(step, message["findings"])
                 self._finish(step)
             case "cancel":

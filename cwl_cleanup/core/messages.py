@@ -292,13 +292,15 @@ class Refused(TypedDict):
 class Ended(TypedDict):
     """The step's teardown is over. `stopped` is why it must not count as a success.
 
-    `doubt` is why its outputs may be incomplete, though it stands.
+    `doubt` is why its outputs may be incomplete, though it stands. A step that is over at once has
+    had no `Started`, so its `pid` comes with this.
 
     `left` are the processes that stay, and `retired` says that this keeper takes no more steps.
     """
 
     type: Literal["ended"]
     id: int
+    pid: int | None
     status: int | None
     stopped: str | None
     doubt: str | None

@@ -37,6 +37,8 @@ from .leftovers import Harm, Leftovers
 
 Env = dict[str, str]
 
+_SHORT_STEP = 0.003
+
 
 class Keeper:
     """Starts a step, waits for it, and ends what it leaves. Its methods run on the event loop.
@@ -71,7 +73,8 @@ class Keeper:
         self._grace: Grace | None = None
         self._run_signal: str | None = None
         self._doomed: list[Process] = []
-        self._teardown: Callable[[], StepTeardown] | None = None
+        self._teardown: StepTeardown | None = None
+        self._env: Env = {}
 
     def start(self, message: Start, files: list[int]) -> None:
         """Start the step. The keeper must have no other, and will close the descriptors."""
@@ -95,25 +98,8 @@ class Keeper:
         finally:
             undo()
             close_all(stdio)
-        main = system.process(self._child.pid)
-        step["group"] = self._tree.group
-        if main:
-            step["processes"] = [list(main.identity)]
-        self._send(
-            {
-                "type": "started",
-                "id": step["id"],
-                "pid": self._child.pid,
-                "process": main.identity if main else None,
-                "group": self._tree.group,
-                "keeper": self._identity,
-            }
-        )
-        self._save(None)
-        self._teardown = functools.cache(
-            functools.partial(self._new_teardown, step, self._tree, launch["tool_env"] or env)
-        )
-        self._reactor.start(self._supervise(step, self._tree, self._child, launch, self._teardown))
+        step["group"], self._env = self._tree.group, launch["tool_env"] or env
+        self._reactor.start(self._supervise(step, self._tree, self._child, launch))
 
     def obey(self, order: StepOrder | StopWithRun) -> None:
         """Act on an order for the present step. One for an earlier step is dropped."""
@@ -133,8 +119,8 @@ class Keeper:
                 if main := self._main_process():
                     system.send_signal(main, order["name"])
             case "look":
-                if self._teardown and not self._stopped:
-                    self._teardown().look()
+                if not self._stopped:
+                    self._the_teardown().look()
             case "wants-terminal":
                 self._offer_terminal(order["name"])
             case _:
@@ -184,37 +170,57 @@ class Keeper:
         entry: KeeperEntry = {"keeper": self._identity, "step": self.step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
-    def _new_teardown(self, step: StepRecord, tree: Tree, env: Env) -> StepTeardown:
+    def _the_teardown(self) -> StepTeardown:
+        """Most steps end with nothing left, so it is made only when it is needed."""
+        step, tree = self.step, self._tree
+        assert step and tree
+
         def save(findings: FindingsRecord | None) -> None:
             self._save(findings)
             if findings is None:  # Otherwise the step's end is about to be reported.
                 self._send({"type": "changed", "step": step})
 
-        return StepTeardown(self._reactor, tree, step, env, save, self.share)
+        if self._teardown is None:
+            self._teardown = StepTeardown(self._reactor, tree, step, self._env, save, self.share)
+        return self._teardown
 
-    async def _supervise(
-        self,
-        step: StepRecord,
-        tree: Tree,
-        child: Child,
-        launch: Launch,
-        teardown: Callable[[], StepTeardown],
-    ) -> None:
-        """Most steps end with nothing left, so the `teardown` is made only when it is needed."""
-        while not await self._reactor.until(
-            lambda: child.returncode is not None or self._stopped,
-            self._reactor.after(tree.track_every),
-        ):
-            teardown().look()
+    def _announce(self, step: StepRecord, child: Child) -> None:
+        main = self._main_process()
+        step["processes"] = [list(main.identity)] if main else []
+        self._save(None)
+        self._send(
+            {
+                "type": "started",
+                "id": step["id"],
+                "pid": child.pid,
+                "process": main.identity if main else None,
+                "group": step["group"],
+                "keeper": self._identity,
+            }
+        )
+
+    async def _supervise(self, step: StepRecord, tree: Tree, child: Child, launch: Launch) -> None:
+        def has_ended() -> object:
+            return child.returncode is not None or self._stopped
+
+        def is_over() -> bool:
+            return not (self._stopped or step["container"] or step["teardown"]) and tree.is_empty()
+
+        # A step that is over at once needs only one message, which saves a tenth of its time.
+        until, after = self._reactor.until, self._reactor.after
+        if not (await until(has_ended, after(_SHORT_STEP)) and is_over()):
+            self._announce(step, child)
+        while not await until(has_ended, after(tree.track_every)):
+            self._the_teardown().look()
         self._before_teardown()
         harm, findings, left = Harm(), None, set[Identity]()
         if doomed := self._doomed:
             findings = await quick.end(self._reactor, tree, step, doomed, self._host)
-        is_over = not (self._stopped or step["container"] or step["teardown"]) and tree.is_empty()
-        if not (findings or is_over):
-            teardown().notified = doomed
-            findings, harm = await self._tear_down(step, tree, child, launch, teardown())
-            left = teardown().left_alone
+        if not (findings or is_over()):
+            teardown = self._the_teardown()
+            teardown.notified = doomed
+            findings, harm = await self._tear_down(step, tree, child, launch, teardown)
+            left = teardown.left_alone
         # A scheduler signals every process at once. The tool may answer with exit status 0 while
         # our own signal is still unread, and the step would then be reported as a success.
         self._reactor.handle_signals()
@@ -275,6 +281,7 @@ class Keeper:
             {
                 "type": "ended",
                 "id": step["id"],
+                "pid": child.pid,
                 "status": child.returncode,
                 "stopped": self._stopped,
                 "doubt": doubt,

@@ -20,6 +20,7 @@ Outgoing = TypeVar("Outgoing", bound=Mapping[str, object])
 
 _HEADER = 4
 _LARGEST = 256 << 20
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def to_wire(text: str | bytes | os.PathLike[str]) -> str:
@@ -34,7 +35,7 @@ def from_wire(text: str) -> str:
 
 def encode(message: Mapping[str, object]) -> bytes:
     """The bytes to send for one message."""
-    body = json.dumps(message, separators=(",", ":")).encode()
+    body = _ENCODER.encode(message).encode()
     return len(body).to_bytes(_HEADER, "big") + body
 
 

@@ -128,11 +128,9 @@ class RunFolder:
         """`write` for the hot path: one system call, which a KILL cannot tear within a page."""
         data = _encode(record)
         with self._tolerating():
-            if name in self._open and max(len(data), self._open[name].tell()) <= _PAGE:
-                file = self._open[name]
-                padded = data.ljust(file.tell())
-                file.seek(0)
-                file.write(padded)
+            if name in self._open and max(len(data), size := self._open[name].tell()) <= _PAGE:
+                self._open[name].seek(0)
+                self._open[name].write(data.ljust(size))
             elif self.path:
                 self.close(name)
                 write_atomically(self.file(name), data)

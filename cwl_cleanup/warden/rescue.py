@@ -72,6 +72,7 @@ class Rescue:
         return {
             "type": "ended",
             "id": self._step["id"],
+            "pid": self._step["processes"][0][0] if self._step["processes"] else None,
             "status": None,
             "stopped": _WHY,
             "doubt": None,
