@@ -411,6 +411,7 @@ class _FoundAtTeardown(TypedDict, total=False):
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]
     shared_memory: list[SharedMemoryRecord]
+    """Present, even if empty, once it is known that the step may not keep any."""
     running_teardown: str
     """The program of the teardown command, from just before its start until its end."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import functools
 import math
 import os
 import socket
@@ -24,6 +23,7 @@ from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, Ste
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
+from ..resources import shared_memory
 from ..resources.containers.engine import Share
 from ..resources.notice import OutsideSignal
 from ..system import system
@@ -216,7 +216,9 @@ class Keeper:
         harm, findings, left = Harm(), None, set[Identity]()
         if doomed := self._doomed:
             findings = await quick.end(self._reactor, tree, step, doomed, self._host)
-        if not (findings or is_over()):
+        if not self._stopped and shared_memory.may_be_left_by_death(step, child.returncode):
+            shared_memory.claim_for_command(step)
+        if not findings and ("shared_memory" in step or not is_over()):
             teardown = self._the_teardown()
             teardown.notified = doomed
             findings, harm = await self._tear_down(step, tree, child, launch, teardown)

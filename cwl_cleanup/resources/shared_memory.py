@@ -7,6 +7,8 @@ and one afterwards. Nothing records who made a file in /dev/shm, so such a file 
 
 from __future__ import annotations
 
+import signal
+
 from ..core.loop import Deadline
 from ..core.records import SharedMemoryRecord, StepRecord
 from ..system import system
@@ -50,6 +52,25 @@ def _files_since(started: float) -> list[str]:
 def has_appeared_since(started: float) -> bool:
     """Whether a step that began then, or later, could have any."""
     return bool(_segments_since(started) or _files_since(started))
+
+
+def may_be_left_by_death(step: StepRecord, status: int | None) -> bool:
+    """Whether a signal ended the step's command, and it could have any.
+
+    A shell in front of the tool reports that as 128 plus the signal's number.
+    """
+    by_signal = status is not None and (status < 0 or 128 < status < 128 + signal.NSIG)
+    return by_signal and step["role"] == "tool" and has_appeared_since(step["started"])
+
+
+def claim_for_command(step: StepRecord) -> None:
+    """Add to `step` the segments that its command made. Call it as soon as that has been reaped.
+
+    The command has held its pid for as long as the step has run, so nobody else can have had it.
+    """
+    pids = [pid for pid, _ in step["processes"][:1]]
+    made = [_record(s) for s in _segments_since(step["started"]) if s.creator in pids]
+    step["shared_memory"] = step.get("shared_memory", []) + made
 
 
 def _could_have_made(process: Process, segment: Segment) -> bool:

@@ -148,7 +148,7 @@ class StepTeardown:
             "container", untraced(living), "it may still run, and we cannot tell which it is"
         )
         # A step that finishes may leave shared memory on purpose, for the next to use.
-        was_cut_short = unfinished or self._step.get("shared_memory")
+        was_cut_short = unfinished or "shared_memory" in self._step
         memory = self._resources.shared_memory(living) if was_cut_short else []
         self._processes.continue_unnotified()
         self._record_grace(grace, is_needed_now=len(first) > 1)

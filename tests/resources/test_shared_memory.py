@@ -129,3 +129,16 @@ def test_it_goes_after_a_kill_too(trial, node, killed):
         node.output("cwl-cleanup", "reap")
     assert not run.wait_empty()
     assert node.left() == {"ours"}
+
+
+@pytest.mark.parametrize(("script", "left"), [('exec "$@"', set()), ('"$@"; exit $?', {"1"})])
+def test_a_tool_that_is_killed_did_not_finish(trial, node, script, left):
+    run = node.start(*RUN, "sh", "-c", script, "sh", *node.tool, "stay", "sysv:1", "posix:ours")
+    node.start(*node.tool, "stay", "sysv:2")
+    (tool,) = (p for p in run.processes() if p.command.startswith(" ".join(node.tool)))
+    run.signal_descendant(tool, signal.SIGKILL)
+    said = run.wait().stderr
+    # Nothing proves whose child a dead creator was, so behind a shell the segment is only named.
+    assert node.left() == {"ours", "2", *left}
+    assert len(spared(trial)) == 1 + len(left)
+    assert "shared memory /dev/shm/ours" in said
