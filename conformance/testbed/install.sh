@@ -7,7 +7,7 @@ packages="tmux screen strace systemd-standalone-tmpfiles util-linux
   busybox-static docker.io docker-compose podman runc uidmap proot python3-venv
   openmpi-bin libopenmpi-dev gcc slurmctld slurmd slurm-client munge iproute2 procps wine wine64
   gridengine-master gridengine-exec gridengine-client containerd containernetworking-plugins
-  openssl bindfs parallel r-base-core"
+  openssl bindfs parallel r-base-core gnupg openssh-client openssh-server"
 command -v node >/dev/null || packages="tmux screen strace systemd-standalone-tmpfiles util-linux
   $packages nodejs"
 missing=

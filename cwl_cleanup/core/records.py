@@ -401,6 +401,8 @@ class _StepAdditions(TypedDict, total=False):
     mark: int | None
     session: int | None
     """The session that it began in. None if a shared daemon is in that one too."""
+    own_directories: list[str]
+    """The real paths of those that were made for it alone. A tie to one of them is proof."""
 
 
 class _FoundAtTeardown(TypedDict, total=False):

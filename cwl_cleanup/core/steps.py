@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class StepSpec(NamedTuple):
     shares_terminal: bool = False
     """At a terminal it runs in the runner's process group, as it would without us."""
     directory: str | None = None
+    own_directories: Sequence[str] = ()
     launcher: str | None = None
     """The process name of its MPI launcher."""
     container: ContainerRecord | None = None
@@ -64,6 +66,7 @@ class StepSpec(NamedTuple):
             "role": self.role,
             "started": time.time(),
             "directory": self.directory,
+            "own_directories": list(self.own_directories),
             "grace": self.grace,
             "has_fixed_grace": self.has_fixed_grace,
             "signal": self.signal,
@@ -76,6 +79,11 @@ class StepSpec(NamedTuple):
             "adopted": [],
             "teardown": self.teardown,
         }
+
+
+def is_within(path: str, directories: Sequence[str]) -> bool:
+    """Whether it is one of them or lies below one. It goes by the text, and never blocks."""
+    return any((os.path.normpath(path) + os.sep).startswith(d + os.sep) for d in directories)
 
 
 def grace_of(step: StepRecord, requested: float | None) -> float:

@@ -218,9 +218,9 @@ class Platform(ABC):
         """The pipes with no name that it holds, where those are known."""
         return []
 
-    def listens_locally(self, process: Process) -> bool:
-        """Whether it is known to listen on a Unix socket."""
-        return False
+    def listens_at(self, process: Process) -> list[str]:
+        """The addresses of the Unix sockets that it is known to listen on."""
+        return []
 
     def may_have_forked(self, process: Process) -> bool:
         """False only if the kernel's records show that it has never had a child."""

@@ -101,13 +101,15 @@ class StepTeardown:
             self._step["daemons"] = [*self._step.get("daemons", ()), *map(list, processes)]
 
     def look(self) -> tuple[list[Process], list[Process]]:
-        """The processes that we would have to end, and the spared ones that may write outputs.
+        """The processes that may be at work for the step, and the spared ones that may write outputs.
 
         The first go on record, in case we are killed.
         """
         roles = self._processes.scan()
         left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
+        # An agent works only for its clients, so waiting for it would just slow every such step.
+        left = [p for p in left if not daemons.is_private_agent(p, self._step)]
         spared = self._processes.spared
         return left, [p for p, why in spared.items() if daemons.may_write_outputs(p, why)]
 

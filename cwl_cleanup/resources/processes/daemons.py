@@ -7,16 +7,20 @@ daemon, being in the tree is only evidence. Whichever process ends the step deci
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container
 
 from ...core.records import StepRecord
 from ...core.settings import SHARED_DAEMONS
+from ...core.steps import is_within
 from ...system import system
 from ...system.interface import Identity, Process
 from ...system.process_table import ProcessTable
 from .names import matches
 
 _SHARED_BY_CONTAINERS = ("aardvark-dns", "slirp4netns *rootless-netns*", "*pasta *rootless-netns*")
+_AGENTS = ("gpg-agent", "ssh-agent", "ssh")
+_PLACE_OPTIONS = ("--homedir", "-a")
 
 DAEMON = "a shared daemon"
 DAEMONS_HELPER = "it serves a shared daemon"
@@ -27,7 +31,25 @@ def is_daemon(process: Process, step: StepRecord) -> bool:
     """Whether the step's settings spare it. The step's own command is never spared."""
     if list(process.identity) in step["processes"][:1]:
         return False
-    return matches(process, system.command_line(process), (*step["spare"], *_SHARED_BY_CONTAINERS))
+    argv = system.command_line(process)
+    if not matches(process, argv, (*step["spare"], *_SHARED_BY_CONTAINERS)):
+        return False
+    defaults, chosen = len(SHARED_DAEMONS), step["spare"]
+    chosen = chosen[defaults:] if tuple(chosen[:defaults]) == SHARED_DAEMONS else chosen
+    return matches(process, argv, chosen) or not is_private_agent(process, step)
+
+
+def is_private_agent(process: Process, step: StepRecord) -> bool:
+    """Whether it is an agent that nobody shares, as its home or its socket is the step's own.
+
+    gpg-agent may listen under /run wherever its home is, and ssh-agent hides its descriptors from
+    an ordinary user, so their options count too.
+    """
+    if process.name not in _AGENTS or not (own := step.get("own_directories")):
+        return False
+    pairs = itertools.pairwise(system.command_line(process))
+    places = [value for option, value in pairs if option in _PLACE_OPTIONS]
+    return any(is_within(place, own) for place in places or system.listens_at(process))
 
 
 def may_write_outputs(process: Process, why: str) -> bool:

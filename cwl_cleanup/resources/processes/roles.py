@@ -82,4 +82,4 @@ def _tidies_up(process: Process, step: StepRecord) -> bool:
     if process.ignores(name):
         pipes = [pipe for pipe in system.pipes(process) if pipe.fd > 2]
         return bool(pipes) and not any(pipe.is_written for pipe in pipes)
-    return process.session == process.pid and system.listens_locally(process)
+    return process.session == process.pid and bool(system.listens_at(process))

@@ -132,7 +132,7 @@ def step_spec(job: Any, run: Run, in_container: bool, secrets: Any) -> StepSpec:
         return spec
     spare = [*spec.spare, *(name for name in given.get("spare", ()) if name != "none")]
     chosen = {name: given[name] for name in _SETTINGS if name in given}
-    spec = spec._replace(spare=list(dict.fromkeys(spare)), **chosen)
+    spec = spec._replace(spare=spare, **chosen)
     if "teardown" not in given:
         return spec
     if in_container and not run.settings.host_teardown:

@@ -130,10 +130,13 @@ class ToolStep:
         self._undo = contextlib.ExitStack()
         self._files: list[Any] = []
         spec = hint.step_spec(job, execution.run, bool(runtime), context.secret_store)
+        # A program that calls a job itself, or gives a `tmpdir`, may be using its own directories.
+        made = [job.outdir] if context.tmpdir else [job.outdir, job.tmpdir]
         self.spec = spec._replace(
             name=job.name,
             shares_terminal=True,
             directory=os.path.abspath(job.outdir),
+            own_directories=made if execution.scratch and not runtime else (),
             # The kernel keeps 15 characters of a process's name.
             launcher=os.path.basename(context.mpi_config.runner)[:15] if job.mpi_procs else None,
         )

@@ -54,7 +54,7 @@ class Linux(Posix):
     files_open_for_writing = staticmethod(procfs.files_open_for_writing)
     executable = staticmethod(procfs.executable)
     pipes = staticmethod(procfs.pipes)
-    listens_locally = staticmethod(procfs.listens_locally)
+    listens_at = staticmethod(procfs.listens_at)
     may_have_forked = staticmethod(procfs.may_have_forked)
     memory_holds = staticmethod(procfs.memory_holds)
 

@@ -147,10 +147,11 @@ def pipes(process: Process) -> list[Pipe]:
     ]
 
 
-def listens_locally(process: Process) -> bool:
+def listens_at(process: Process) -> list[str]:
     held = {path[8:-1].encode() for _, path, _ in _descriptors(process) if path[:8] == "socket:["}
-    rows = map(bytes.split, _read(f"/proc/{process.pid}/net/unix").splitlines() if held else ())
-    return any(row[3:4] == [_LISTENING] and row[6] in held for row in rows)
+    lines = _read(f"/proc/{process.pid}/net/unix").splitlines() if held else ()
+    rows = (line.split(maxsplit=7) for line in lines)
+    return [os.fsdecode(row[-1]) for row in rows if row[3:4] == [_LISTENING] and row[6] in held]
 
 
 def may_have_forked(process: Process) -> bool:

@@ -134,3 +134,25 @@ def test_sparing_does_not_hide_a_writer(trial, writer):
         assert (trial.directory / "out.txt").read_text() == "whole\n"
     else:
         assert run.processes("tmux: server")
+
+
+GPG = "echo text | gpg --batch --symmetric --passphrase example -o sealed"
+AGENTS = {
+    "gpg in the step's home": (GPG, [], False),
+    "ssh in its temporary directory": ('ssh-agent -a "$TMPDIR/agent"', [], False),
+    "gpg in the user's home": (f"export GNUPGHOME={{shared}}; {GPG}", [], True),
+    "ssh in the user's home": ("ssh-agent -a {shared}/agent", [], True),
+    "one that the user spares": (GPG, ["--spare=gpg-agent"], True),
+}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_agent_is_spared_only_if_it_could_be_shared(trial, agent):
+    needs("gpg-agent", "ssh-agent")
+    script, flags, stays = AGENTS[agent]
+    document = tool(trial, script.format(shared=trial.env["HOME"]))
+    # The cache keeps the step's home. Without its home, gpg-agent would exit by itself.
+    outcome = trial.start([*RUN, *flags, "cwltool", "--cachedir=cache", document]).wait()
+    assert outcome.status == 0, outcome.stderr
+    assert [process.name.endswith("-agent") for process in outcome.left] == [True] * stays
+    assert next(trial.directory.glob("cache/*.status")).read_text() == "success"
