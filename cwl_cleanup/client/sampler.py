@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable
 
 from ..core.messages import StepOrder
-from ..core.records import SampledStep, SampleEntry
+from ..core.records import SampledStep, SampleEntry, StoredIdentity
+from ..resources.handed_over import REMOTE_CLIENTS
 from ..resources.processes.daemons import is_daemon
 from ..system import system
 from ..system.interface import TERMINAL_STOPS, Process
@@ -74,6 +75,7 @@ class Sampler:
                 self._report_daemons(
                     step, [p for p in members if p.parent == keeper[0] and p != main]
                 )
+            self._report_remote_clients(step, members)
             seen.append({"id": step.id, "processes": [process.identity for process in members]})
             # A keeper hears only of its own children's stops, and `timeout`, for one, never stops.
             stops = {p.stopped_by for p in members if p.group == step.group}
@@ -88,4 +90,11 @@ class Sampler:
         new = (process for process in orphans if process.identity not in step.daemons)
         if found := [process.identity for process in new if is_daemon(process, step.record)]:
             step.daemons += found
+            self._send({"type": "look", "id": step.id})
+
+    def _report_remote_clients(self, step: StepHandle, members: list[Process]) -> None:
+        """A terminal or a scheduler may end one with the same signal that cancels the run."""
+        found: list[StoredIdentity] = [p.identity for p in members if p.name in REMOTE_CLIENTS]
+        if found != step.remote_clients:
+            step.remote_clients = found
             self._send({"type": "look", "id": step.id})

@@ -28,6 +28,7 @@ class StepHandle:
         self.group: int | None = None
         self.keeper: StoredIdentity | None = None
         self.daemons: list[StoredIdentity] = []
+        self.remote_clients: list[StoredIdentity] = []
         self.peak_memory = 0
         self.status: int | None = None
         self.stopped: str | None = None

@@ -160,7 +160,7 @@ class StopWithRun(TypedDict):
 
 
 class Look(TypedDict):
-    """The runner has seen a shared daemon in this step. Its keeper must put that on record."""
+    """The runner has seen a shared daemon, or a remote client come or go. The keeper records it."""
 
     type: Literal["look"]
     id: int

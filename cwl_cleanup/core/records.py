@@ -309,6 +309,7 @@ class NoticeRecord(TimeSpan):
 
 class _AdoptedAdditions(TypedDict, total=False):
     projects: list[str]
+    pods: list[str]
     lifetime: TimeSpan
 
 
@@ -316,7 +317,8 @@ class AdoptedRecord(EngineRecord, _AdoptedAdditions):
     """What one engine client of a tool is proved to have made.
 
     `unjudged` is when the client may have made a container that the engine has not yet shown us.
-    The networks that the Compose `projects` gained in the client's `lifetime` are the client's too.
+    The networks that the Compose `projects` gained in the client's `lifetime` are the client's too,
+    and so are those of its containers' `pods` that were made then.
     """
 
     containers: list[str]
@@ -388,6 +390,14 @@ class SharedMemoryRecord(TypedDict):
     made: float
 
 
+class HandedOver(TypedDict):
+    """Work that a running client has elsewhere. `host` is None if its command does not say."""
+
+    kind: str
+    name: str
+    host: str | None
+
+
 class TeardownCommand(TypedDict):
     """The `teardown` field of a step's hint."""
 
@@ -409,6 +419,8 @@ class _FoundAtTeardown(TypedDict, total=False):
     notice: NoticeRecord
     daemons: list[StoredIdentity]
     """The shared daemons that were seen among its processes."""
+    handed_over: list[HandedOver]
+    """As of the last look. Ctrl-C can end such a client before the teardown has seen it."""
     execs: list[ExecRecord]
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]

@@ -11,7 +11,7 @@ import time
 from ..core.records import FindingsRecord, Outcome, StepRecord
 from ..core.report import kept_output
 from ..core.text import listed
-from ..resources import notice
+from ..resources import handed_over, notice
 from ..resources.processes import daemons, roles
 from ..system.interface import Process, Tree
 from ..system.reactor import Reactor
@@ -30,7 +30,7 @@ def is_enough(step: StepRecord, members: list[Process], outside: str | None) -> 
         and roles.assign(members, step)[roles.PLAIN] == members
         and not any(daemons.is_daemon(process, step) for process in members)
         and not step_resources.describe(step, members)
-        and not step_resources.untraced(members)
+        and not (step.get("handed_over") or handed_over.among(members))
     )
 
 

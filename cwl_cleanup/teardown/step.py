@@ -18,6 +18,7 @@ from ..core.report import Findings
 from ..core.settings import Settings
 from ..core.states import Grace, Resource, end
 from ..core.steps import StepSpec
+from ..resources import handed_over
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
@@ -28,7 +29,7 @@ from ..resources.processes.roles import ENGINE
 from ..resources.processes.tree import Processes
 from ..system.interface import Identity, Process, Tree
 from ..system.reactor import Reactor
-from .step_resources import StepResources, untraced
+from .step_resources import StepResources
 
 _MOST_RECORDED = 500
 
@@ -101,13 +102,16 @@ class StepTeardown:
             self._step["daemons"] = [*self._step.get("daemons", ()), *map(list, processes)]
 
     def look(self) -> tuple[list[Process], list[Process]]:
-        """The processes that may be at work for the step, and the spared ones that may write outputs.
+        """The processes that may be at work for it, and the spared ones that may write outputs.
 
         The first go on record, in case we are killed.
         """
         roles = self._processes.scan()
         left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
+        if (work := handed_over.among(left)) != self._step.get("handed_over", []):
+            self._step["handed_over"] = work
+            self._save(None)
         # An agent works only for its clients, so waiting for it would just slow every such step.
         left = [p for p in left if not daemons.is_private_agent(p, self._step)]
         spared = self._processes.spared
@@ -146,9 +150,7 @@ class StepTeardown:
         living = self._processes.living
         first = [self._processes, *self._containers(late=False), *self._resources.jobs(living)]
         builds = self._resources.builds(living)
-        self._spare(
-            "container", untraced(living), "it may still run, and we cannot tell which it is"
-        )
+        self._name_handed_over(living, unfinished)
         # A step that finishes may leave shared memory on purpose, for the next to use.
         was_cut_short = unfinished or "shared_memory" in self._step
         memory = self._resources.shared_memory(living) if was_cut_short else []
@@ -186,6 +188,14 @@ class StepTeardown:
             await self._sweep()
         if memory:  # Last, so that the teardown command can release it in the tool's own way.
             await self._end(memory, grace)
+
+    def _name_handed_over(self, living: list[Process], unfinished: bool) -> None:
+        seen = self._step.get("handed_over", []) if unfinished else []
+        found = seen + [work for work in handed_over.among(living) if work not in seen]
+        if found:
+            self._step["handed_over"] = found
+        for work in found:
+            self._spare(work["kind"], [work["name"]], handed_over.WHY, work["host"])
 
     def _record_grace(self, grace: Deadline, is_needed_now: bool) -> None:
         """Whoever takes over from us goes on with the same grace period."""
@@ -242,10 +252,10 @@ class StepTeardown:
             resource.cancel_signal = self.outside.name if self.outside else None
         return found
 
-    def _spare(self, kind: str, names: list[str], why: str) -> None:
+    def _spare(self, kind: str, names: list[str], why: str, host: str | None = None) -> None:
+        step, host = self._step["name"], host or self._host
         self._findings.spared += (
-            {"kind": kind, "name": name, "why": why, "step": self._step["name"], "host": self._host}
-            for name in names
+            {"kind": kind, "name": name, "why": why, "step": step, "host": host} for name in names
         )
 
     def _report_survivors(self) -> None:

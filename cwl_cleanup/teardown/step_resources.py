@@ -156,14 +156,6 @@ def describe(step: StepRecord, processes: list[Process]) -> list[tuple[str, str]
     return list(dict.fromkeys(found))
 
 
-def untraced(processes: list[Process]) -> list[str]:
-    """What to call the containers of those clients among them that we cannot follow."""
-    likely = (process for process in processes if process.name.startswith((*_ENGINES, "python")))
-    found = (clients.parse(system.command_line(process)) for process in likely)
-    commands = (" ".join(c.operands) for c in found if c and c.kind == "untraced")
-    return [f"whatever `{command}` started" for command in dict.fromkeys(commands)]
-
-
 def _may_have_shared_memory(step: StepRecord) -> bool:
     """The runner's own helpers make none, and a container's goes with the container."""
     return step["role"] == "tool" and not step["container"]

@@ -24,6 +24,11 @@ from cwl_cleanup.resources.containers import clients
         ("docker exec x run", "exec", "docker", None),
         ("docker compose exec x run", "exec", "docker", None),
         ("podman image build .", "build", "podman", None),
+        ("docker buildx build .", "build", "docker", None),
+        ("docker buildx --builder mine build .", "build", "docker", None),
+        ("docker stack deploy -c x.yml x", "untraced", "docker", None),
+        ("podman kube play x.yml", "untraced", "podman", None),
+        ("docker compose restart", "untraced", "docker", None),
         ("docker run --detach=false image", "run", "docker", None),
         ("docker compose -f x.yml up --build", "compose", "docker", None),
         ("python3 /usr/bin/docker-compose -p x up", "compose", "docker", None),
@@ -58,6 +63,8 @@ def test_the_image_is_found_behind_any_option(options):
         "docker compose up -d",
         "docker-compose logs up",
         "echo docker run",
+        "docker image pull image",
+        "podman compose up",
     ],
 )
 def test_other_commands(line):

@@ -13,7 +13,7 @@ from ...core.loop import Deadline
 from ...core.records import AdoptedRecord, StepRecord
 from ...system import system
 from ...system.interface import Identity, Process
-from . import identity, networks, ownership
+from . import identity, networks, ownership, pods
 from .attachment import Attachment
 from .container import Containers
 from .engine import ContainerEngine, EngineError
@@ -75,6 +75,8 @@ class Adopted(Containers):
     async def _remove_for_good(self, targets: list[str], deadline: Deadline) -> None:
         # Our removal overtakes the engine's own, so it must do what `--rm` would have done.
         await self._inspect(targets, deadline)
+        if any(self._seen[c].get("IsInfra") for c in targets if c in self._seen):
+            await self._remove_pods(deadline)  # Podman removes that container only with its pod.
         transient = [c for c in targets if c in self._seen and removes_itself(self._seen[c])]
         for names, volumes in (
             (transient, True),
@@ -91,6 +93,12 @@ class Adopted(Containers):
         # Networks come last, so that no error about one can keep a container from being removed.
         return await super().wait_gone(deadline) and await self._remove_networks()
 
+    async def _remove_pods(self, deadline: Deadline) -> list[str]:
+        ids, lifetime = self._record.get("pods"), self._record.get("lifetime")
+        if not (ids and lifetime):
+            return []
+        return await pods.remove_emptied(self._engine, ids, lifetime["since"], deadline)
+
     def _projects(self) -> list[str]:
         return self._record.get("projects", [])
 
@@ -98,11 +106,14 @@ class Adopted(Containers):
         engine, ids = self._engine, list(self._record["networks"])
         answer_by = self._reactor.after(self.confirm_within)
         try:
+            if left := await self._remove_pods(answer_by):
+                self.detail = f"pod {', '.join(name[:12] for name in left)} is still there"
+                return False
             if lifetime := self._record.get("lifetime"):
                 ids += await networks.made_by(engine, self._projects(), lifetime, answer_by)
             left = await networks.remove_unused(engine, ids, answer_by)
         except (EngineError, OSError, LookupError, ValueError) as error:
-            self.detail = f"it is gone, but its network may not be: {error}"
+            self.detail = f"it is gone, but its network or pod may not be: {error}"
             return False
         if left:
             self.detail = f"network {', '.join(name[:12] for name in left)} is still there"
@@ -136,7 +147,9 @@ class _Discovering(Adopted):
         if new or record["unjudged"]:
             ours += new
             record["unjudged"] = None
-            if self._kind == "compose" and ours:
+            if ours:
+                made = [self._seen[c] for c in ours if c in self._seen]
+                record["pods"] = sorted({pod for c in made if (pod := c.get("Pod"))})
                 record["projects"] = sorted(proof.projects())
                 record["lifetime"] = {"since": proof.born, "until": time.time()}
             self._save()

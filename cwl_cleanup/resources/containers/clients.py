@@ -25,8 +25,16 @@ _WITH_A_VALUE = frozenset(
     --url --user --userns --volume --volumes-from --workdir
     -a -c -e -f -h -H -l -m -p -u -v -w""".split()  # noqa: SIM905
 )
-_COMMANDS = ("run", "exec", "build", "start", "compose", "container", "image", "builder")
-_COMPOSE_COMMANDS = ("up", "exec", "run")
+_GROUPS = ("container", "image", "builder", "buildx")
+# Nothing of these runs on when the client has gone. Any other subcommand may hand work over.
+_LEAVE_NOTHING = frozenset(
+    """attach commit config context cp create diff down events export help history images import
+    info inspect kill list load login logout logs ls manifest network pause port prune ps pull push
+    rename rm rmi save search stats stop system tag top unpause unshare version volume wait
+    """.split()  # noqa: SIM905
+)
+_COMMANDS = ("run", "exec", "build", "start", "compose", *_GROUPS, *_LEAVE_NOTHING)
+_COMPOSE_COMMANDS = ("up", "exec", "run", *_LEAVE_NOTHING)
 _UP_OPTIONS_WITH_A_VALUE = (
     *("-t", "--timeout", "--scale", "--exit-code-from"),
     *("--attach", "--no-attach", "--pull", "--wait-timeout"),
@@ -37,7 +45,7 @@ class Client(NamedTuple):
     """What the command line of an engine's client, or of Podman's monitor, says."""
 
     kind: Literal["run", "compose", "monitor", "exec", "exec-monitor", "build", "untraced"]
-    """An "untraced" client runs a container that we have no way to prove its own."""
+    """An "untraced" client may have handed the engine work that we have no way to follow."""
     engine: list[str]
     """The engine's command, with the options that say which engine it is."""
     options: dict[str, str]
@@ -48,7 +56,7 @@ class Client(NamedTuple):
     Otherwise all the words after the verb.
     """
     targets: tuple[str, ...] = ()
-    """Each word that may be the image of a `run`, or the container of an `exec`."""
+    """Each word that may be the image of a `run`, or the container of another subcommand."""
     is_standalone: bool = False
     """It is `docker-compose`, so `engine` is not the command that was typed."""
 
@@ -100,7 +108,7 @@ def _program(argv: list[str]) -> tuple[str, list[str]]:
 
 
 def parse(argv: list[str]) -> Client | None:
-    """None unless it is a build, a `start`, or an attached `run`, `exec`, `compose up` or `run`."""
+    """None for another program, for a client that detaches, and for one that starts nothing."""
     program, argv = _program(argv)
     if program == "docker-compose":
         return _compose(None, argv[2:] if argv[1:2] == ["compose"] else argv[1:])
@@ -108,19 +116,21 @@ def parse(argv: list[str]) -> Client | None:
         return None
     _, _, rest = _read_options(argv[1:], _COMMANDS)
     engine = argv[: len(argv) - len(rest)]
-    if rest[:1] in (["container"], ["image"], ["builder"]):
-        rest = rest[1:]
+    if rest and rest[0] in _GROUPS:
+        _, _, rest = _read_options(rest[1:], _COMMANDS)
     match rest:
+        case ["compose", *_] if program == "podman":
+            return None  # It only runs another program, which is then a client in its own right.
         case ["compose", *words]:
             return _compose(engine, words)
-        case ["build", *_]:
+        case ["build" | "b", *_]:
             return Client("build", engine, {})
-        case ["start", *_]:
-            return Client("untraced", engine, {}, (program, "start"))
         case ["exec", *words]:
             return _attached("exec", engine, words)
         case ["run", *words]:
             return _attached("run", engine, words)
+        case [verb, *words] if verb not in _LEAVE_NOTHING:
+            return Client("untraced", engine, {}, (program, verb), tuple(words))
     return None
 
 
@@ -136,8 +146,8 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
     command = engine or ["docker", *where]
     if rest[:1] == ["exec"]:
         return _attached("exec", command, rest[1:])
-    if rest[:1] == ["run"]:
-        return Client("untraced", command, options, ("compose", "run"))
+    if rest and rest[0] != "up" and rest[0] not in _LEAVE_NOTHING:
+        return Client("untraced", command, options, ("compose", rest[0]))
     if rest[:1] != ["up"] or {"-d", "--detach", "--wait", "--no-start"} & set(rest):
         return None
     services = tuple(

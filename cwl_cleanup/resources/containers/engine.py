@@ -111,7 +111,7 @@ class ContainerEngine:
             raise EngineError(f"{problem}: {result.errors}")
 
     async def inspect(self, kind: str, ids: Sequence[str], deadline: Deadline) -> list[Any]:
-        """The descriptions of those containers or networks that still exist."""
+        """The descriptions of those containers, networks or pods that still exist."""
 
         def is_answer(result: Result) -> object:
             # It fails if one of them has gone meanwhile, but still describes the others. With the
@@ -120,7 +120,8 @@ class ContainerEngine:
             return result.status == 0 or _NO_SUCH_THING.search(errors)
 
         lines = await self.ask([kind, "inspect", *ids], deadline, is_answer) if ids else []
-        return list(json.loads("".join(lines) or "[]") or ())
+        found = json.loads("".join(lines) or "[]") or ()
+        return [found] if isinstance(found, dict) else list(found)  # Podman 4 does so for one pod.
 
     async def kill(self, names: Sequence[str], deadline: Deadline) -> None:
         """Stop them at once, and keep them. Whether it worked is for a listing to say."""

@@ -13,7 +13,7 @@ _NOT_ALIVE = (
 
 
 class Inspected(TypedDict):
-    """What containers and networks have in common."""
+    """What containers, networks and pods have in common."""
 
     Id: str
     Created: str
@@ -36,6 +36,8 @@ class _HostConfig(TypedDict, total=False):
 
 class _Optional(TypedDict, total=False):
     HostConfig: _HostConfig
+    Pod: str
+    IsInfra: bool
 
 
 class Container(Inspected, _Optional):

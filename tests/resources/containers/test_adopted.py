@@ -6,7 +6,7 @@ import shlex
 import signal
 
 import pytest
-from containers import STUBBORN, bystander, docker_only, hangable, states
+from containers import STUBBORN, bystander, docker_only, hangable, podman_only, states
 from support import RUN, ended, reports, shell, terminated
 
 from conformance.engines.containers import IMAGE
@@ -203,3 +203,38 @@ def test_compose_leaves_what_someone_else_starts_in_its_project(engine, trial, c
     terminated(run)
     assert (len(mine), len(theirs), len(reports(trial)[0]["spared"])) == (2, 2, 2)
     assert states(engine, trial) == theirs
+
+
+@podman_only
+@pytest.mark.parametrize("made_by", ["the step", "someone else"])
+def test_a_pod_goes_with_the_containers_that_the_step_made_it_for(engine, trial, made_by):
+    """These are the commands that podman-compose runs."""
+    create = f"podman pod create --name={trial.name} --infra=false --share="
+    trial.defer(lambda: engine.call("podman", "pod", "rm", "--force", trial.name, check=False))
+    if made_by == "someone else":
+        engine.call(*create.split())
+    start = f"podman run --detach --pod={trial.name} {IMAGE} sleep 1000"
+    run = shell(trial, f"{create}; {start} && {start} && echo ready; sleep 1000", "--grace=0.2")
+    run.wait_line("ready")
+    terminated(run)
+    assert not engine.leftovers(trial)
+    assert (trial.name in engine.call("podman", "pod", "ps").stdout) == (made_by != "the step")
+    assert not reports(trial)[0]["unconfirmed"]
+
+
+@docker_only
+@pytest.mark.parametrize("option", ["--name={name}", "--cidfile={directory}/id"])
+def test_a_name_or_a_shared_cidfile_only_names_a_container(engine, trial, option):
+    """The step's client is still pulling when a second run of the workflow makes its own."""
+    option = option.format(name=trial.name, directory=trial.directory)
+    pull = "import signal; print('ready', flush=True); signal.pause()"
+    trial.write("run", pull)  # Called as `docker run ...`, Python takes this file for its script.
+    line = f"(exec -a docker /usr/bin/python3 run {option} {IMAGE}); true"
+    run = trial.start([*RUN, "--grace=0", "bash", "-c", line])
+    run.wait_line("ready")
+    start = ["docker", "run", "--detach", "--net=none", option, IMAGE, "sleep", "1000"]
+    theirs = ended(trial.start(start)).stdout.strip()
+    terminated(run)
+    assert states(engine, trial) == {theirs: "running"}
+    (name,) = (container["Name"].lstrip("/") for container in engine.containers(trial))
+    assert name in [spared["name"] for spared in reports(trial)[0]["spared"]]
