@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from ..core.cause import Cause
 from ..core.errors import Cancelled
+from ..system import threads
 
 _State = tuple[Cause | None, float | None]
 
@@ -78,12 +79,13 @@ class Cancellation:
 
     def start(self) -> None:
         """Start the thread that calls the subscribers."""
-        self._thread.start()
+        threads.start(self._thread)
 
     def stop(self) -> None:
         """End that thread, and wait for it."""
         self._wakeups.put(False)
-        self._thread.join()
+        if self._thread.ident:  # Otherwise it could not be started.
+            self._thread.join()
 
     def _serve(self) -> None:
         is_first = True

@@ -27,7 +27,7 @@ from ..core.messages import (
 )
 from ..core.records import FindingsRecord, ReportRecord, ResourceRecord
 from ..core.validation import Malformed, parse
-from ..system import launch, system
+from ..system import launch, system, threads
 from ..system.channel import Receiver, close_all, copy_all, encode
 from .sampler import Sampler
 from .step import StepHandle
@@ -60,7 +60,7 @@ class Connection:
     """
 
     def __init__(self, hello: Hello, signals: socket.socket | None, listener: Listener) -> None:
-        """Start the warden, without waiting for it. Raises OSError.
+        """Start the warden, without waiting for it. Raises OSError or CleanupError.
 
         The warden will read the runner's signals from the socket `signals`, if there is one.
         """
@@ -89,13 +89,15 @@ class Connection:
                 self._warden = system.start_warden(
                     launch.command("guard"), [theirs, heard], hello["inherit"], self._stderr
                 )
+            # If a thread cannot start, the warden has heard nothing yet, and so has made nothing.
+            undo.callback(self._warden.wait)
+            undo.callback(self._warden.kill)
+            undo.callback(self._outbox.put, None)
+            self._writer = threads.start_daemon("writer", self._write)
+            self._reader = threads.start_daemon("reader", self._read)
             undo.pop_all()
         _connections.add(self)
         self.post(hello)
-        self._writer = threading.Thread(target=self._write, name="cwl-cleanup writer", daemon=True)
-        self._reader = threading.Thread(target=self._read, name="cwl-cleanup reader", daemon=True)
-        self._writer.start()
-        self._reader.start()
 
     def post(self, message: RunnerToWarden) -> None:
         """Queue the message. It never blocks, and is safe in a signal handler."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import queue
-import threading
 from collections.abc import Sequence
 
 from ..core import kept, verdict
@@ -11,7 +10,7 @@ from ..core.cause import Cause
 from ..core.records import FindingsRecord, StepRecord
 from ..core.report import describe, kept_outputs
 from ..core.text import counted, listed, printable
-from ..system import system
+from ..system import system, threads
 
 
 def warn(text: str) -> None:
@@ -30,8 +29,7 @@ class Log:
 
     def __init__(self) -> None:
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._write, name="cwl-cleanup log", daemon=True)
-        self._thread.start()
+        self._thread = threads.start_daemon("log", self._write)
 
     def say(self, text: str) -> None:
         """Queue the text. Names in it must already be `printable`."""

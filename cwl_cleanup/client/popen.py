@@ -16,6 +16,7 @@ from typing import Any
 from ..core.messages import Command, StepOrder
 from ..system import system
 from ..system.channel import to_wire
+from ..system.working_directory import working_directory
 from .step import StepHandle
 
 _UNSUPPORTED = {
@@ -116,10 +117,7 @@ def _command(given: Mapping[str, Any]) -> Command:
     executable = given["executable"]
     if not (executable or given["shell"]):
         executable = system.locate(os.fsdecode(args if is_one_word else args[0]))
-    try:
-        here = os.getcwd()
-    except FileNotFoundError:  # A child could have inherited it, but the keeper cannot enter it.
-        here = os.sep
+    here = working_directory() or ""
     return {
         "argv": to_wire(args) if is_one_word else [to_wire(word) for word in args],
         "executable": executable and to_wire(executable),

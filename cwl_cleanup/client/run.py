@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ..core import limits
 from ..core.cause import FINISHED, Cause
-from ..core.errors import Cancelled, CleanupError
+from ..core.errors import Cancelled, cannot_start, limit_advice
 from ..core.messages import MOST_LOCKS, Command, Hello, Launch
 from ..core.records import (
     Acknowledgement,
@@ -87,7 +87,10 @@ class Run:
         self.pid = os.getpid()
         self.settings = settings
         self.cancellation = cancellation
-        self.info = new_run_info(settings, name, leader, is_whole_process=signals is not None)
+        try:
+            self.info = new_run_info(settings, name, leader, is_whole_process=signals is not None)
+        except OSError as error:
+            raise cannot_start(error) from error
         self.ending = FINISHED
         """Why the run ends, if it is not cancelled."""
         self.longest_allowance = settings.grace
@@ -114,7 +117,7 @@ class Run:
         except BaseException as error:
             self.log.close()
             if isinstance(error, OSError):
-                raise CleanupError(f"cannot start the run's warden process: {error}") from error
+                raise cannot_start(error) from error
             raise
         _open_runs.add(self)
         if system.warning:
@@ -366,4 +369,5 @@ def _start_error(step: StepHandle) -> Exception:
         return OSError(errno.ECHILD, f"the command did not start: {step.stopped}")
     if refusal["errno"] is None:
         return ValueError(refusal["text"])
-    return OSError(refusal["errno"], refusal["text"], refusal["filename"])
+    text = refusal["text"] + limit_advice(refusal["errno"])
+    return OSError(refusal["errno"], text, refusal["filename"])

@@ -14,10 +14,10 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from ..core.cause import Cause
-from ..core.errors import Cancelled, CleanupError
+from ..core.errors import Cancelled, CleanupError, cannot_start
 from ..core.messages import FORWARDED
 from ..core.settings import Settings
-from ..system import signal_socket, system
+from ..system import signal_socket, system, threads
 from . import context
 from .cancellation import Cancellation
 from .exits import die, exit_status
@@ -56,7 +56,10 @@ class SignalHandling:
         self._cancelled = threading.Event()
         self._exiting = threading.RLock()
         self._replaced: dict[int, Any] = {}
-        self._wakeup_reader, self._wakeup_writer = signal_socket.new_pair()
+        try:
+            self._wakeup_reader, self._wakeup_writer = signal_socket.new_pair()
+        except OSError as error:
+            raise cannot_start(error) from error
         self._forking = threading.local()
 
     @uninterruptible
@@ -84,13 +87,8 @@ class SignalHandling:
         atexit.register(self.exit)
         self.cancellation.subscribe(self._on_cancel)
         self.cancellation.start()
-        threading.Thread(target=self._force_exit, name="cwl-cleanup exit", daemon=True).start()
-        threading.Thread(
-            target=system.take_stuck_signals,
-            args=[_wake_wardens],
-            name="cwl-cleanup signals",
-            daemon=True,
-        ).start()
+        threads.start_daemon("exit", self._force_exit)
+        threads.start_daemon("signals", lambda: system.take_stuck_signals(_wake_wardens))
 
     def reclaim(self, number: int) -> None:
         """For when a runner has put its own handler in place of ours. Main thread only."""

@@ -43,7 +43,7 @@ class ProcessAttributes(TypedDict, total=False):
     limits: Sequence[Sequence[int]]
     ignored: list[int]
     blocked: list[int]
-    nice: int
+    nice: int | None
     user: list[int]
     cpus: list[int]
 
@@ -70,6 +70,7 @@ class Command(TypedDict):
     shell: bool
     env: dict[str, str]
     cwd: str
+    """Empty or relative if the runner's has no usable path; the keeper has then inherited it."""
 
 
 class Launch(Command):

@@ -331,7 +331,7 @@ def _spawn(
         executable=launch["executable"] and from_wire(launch["executable"]),
         shell=launch["shell"],
         env=env,
-        cwd=from_wire(launch["cwd"]),
+        cwd=from_wire(launch["cwd"]) or None,
         stdin=stdio[0],
         stdout=stdio[1],
         stderr=stdio[2],

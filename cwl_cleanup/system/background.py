@@ -11,6 +11,9 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import TypeVar
 
+from ..core.errors import CleanupError
+from . import threads
+
 T = TypeVar("T")
 
 
@@ -27,7 +30,8 @@ class Background(futures.Future[T]):
         thread = threading.Thread(target=self._run, args=[call], name="cwl-cleanup", daemon=True)
         # `start` waits until the new thread runs, which on a busy machine would pause an event
         # loop. This way of starting a thread does not wait.
-        _thread.start_new_thread(self._start, (thread,))
+        with threads.starting():
+            _thread.start_new_thread(self._start, (thread,))
 
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the call has returned or raised, within that time."""
@@ -42,8 +46,8 @@ class Background(futures.Future[T]):
 
     def _start(self, thread: threading.Thread) -> None:
         try:
-            thread.start()
-        except RuntimeError as error:  # The process may have no more threads.
+            threads.start(thread)
+        except CleanupError as error:
             self.set_exception(error)
 
     def _run(self, call: Callable[[], T]) -> None:

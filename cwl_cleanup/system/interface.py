@@ -302,6 +302,14 @@ class Platform(ABC):
     def python(self) -> list[str]:
         """The command for an interpreter like this one that the environment cannot influence."""
 
+    def limits_memory(self) -> bool:
+        """Whether memory that this process only reserves counts against a limit."""
+        return False
+
+    def share_one_heap(self) -> None:
+        """From now on, the C library reserves no memory for each new thread's allocations."""
+        return
+
     def shielded(self) -> AbstractContextManager[None]:
         """A process that this thread starts meanwhile survives our signals until its `become`."""
         return nullcontext()

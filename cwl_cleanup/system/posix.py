@@ -20,6 +20,7 @@ from typing import IO, Any
 from ..core.cause import signal_name
 from ..core.messages import MOST_LOCKS, ProcessAttributes
 from .interface import DENIED, GONE, SENT, Child, ChildChange, EventLoop, Platform, Process, Usage
+from .working_directory import working_directory
 
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -114,6 +115,10 @@ class Posix(Platform):
         needs_home = os.environ.get("PYTHONHOME") and not sys.flags.ignore_environment
         return [sys.executable, "-s" if needs_home else "-I", "-S", f"-Xutf8={sys.flags.utf8_mode}"]
 
+    def limits_memory(self) -> bool:
+        limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        return any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits)
+
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
         # The child leaves our group itself, as preexec_fn is unsafe beside threads. Until it has
@@ -138,12 +143,15 @@ class Posix(Platform):
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
-                cwd="/",
+                # It keeps no file system busy, unless this is a step's only way into the directory.
+                cwd="/" if working_directory() else None,
                 pass_fds=[*numbers, *inherit],
             )
 
     def warden_sockets(self, arguments: Sequence[str]) -> list[socket.socket]:
-        return [socket.socket(fileno=int(number)) for number in arguments]
+        # Python would otherwise ask the kernel for these, which a sandbox may refuse.
+        kind = socket.AF_UNIX, socket.SOCK_STREAM, 0
+        return [socket.socket(*kind, int(number)) for number in arguments]
 
     def become(self, role: str, reactor: EventLoop, on_signal: Callable[[str], None]) -> None:
         os.setpgid(0, 0)
@@ -196,13 +204,19 @@ class Posix(Platform):
 
     def process_attributes(self) -> ProcessAttributes:
         umask, ignored = self._umask_and_ignored_signals()
+        # Where a sandbox refuses to tell, a step keeps what the warden inherited.
+        nice, groups = None, []
+        with contextlib.suppress(OSError):
+            nice = os.getpriority(os.PRIO_PROCESS, 0)
+        with contextlib.suppress(OSError):
+            groups = os.getgroups()
         return {
             "umask": umask,
             "limits": [resource.getrlimit(limit) for limit in _LIMITS],
             "ignored": ignored,
             "blocked": sorted(signal.pthread_sigmask(signal.SIG_BLOCK, ())),
-            "nice": os.getpriority(os.PRIO_PROCESS, 0),
-            "user": [os.getuid(), os.geteuid(), os.getgid(), os.getegid(), *os.getgroups()],
+            "nice": nice,
+            "user": [os.getuid(), os.geteuid(), os.getgid(), os.getegid(), *groups],
         }
 
     def _umask_and_ignored_signals(self) -> tuple[int, list[int]]:
@@ -221,7 +235,8 @@ class Posix(Platform):
             elif signal.getsignal(number) == signal.SIG_IGN:
                 signal.signal(number, _wake_only if number in HANDLED else signal.SIG_DFL)
         with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, 0, attributes["nice"])
+            if attributes["nice"] is not None:
+                os.setpriority(os.PRIO_PROCESS, 0, attributes["nice"])
 
     def send_files(self, sock: socket.socket, data: memoryview, files: Sequence[int]) -> int:
         return socket.send_fds(sock, [data], files) if files else sock.send(data)

@@ -7,6 +7,7 @@ there the warden can tell a child's signals from the runner's.
 
 from __future__ import annotations
 
+import contextlib
 import socket
 import struct
 import sys
@@ -19,7 +20,8 @@ def new_pair() -> tuple[socket.socket, socket.socket]:
     """In the runner: the reading end and the writing end. Neither blocks."""
     reader, writer = socket.socketpair()
     if sys.platform == "linux":
-        reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        with contextlib.suppress(OSError):  # In a sandbox that refuses it, no writer is named.
+            reader.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     reader.setblocking(False)
     writer.setblocking(False)
     return reader, writer
@@ -36,8 +38,11 @@ def receive(reader: socket.socket) -> bytes | None:
     data, notes, _, _ = reader.recvmsg(_MOST_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
     if not data:
         return None
-    # The peer of a socket pair is the process that made it.
-    runner = reader.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    try:
+        # The peer of a socket pair is the process that made it.
+        runner = reader.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    except OSError:
+        return data
     return data if all(_pid(writer) == _pid(runner) for _, _, writer in notes) else b""
 
 

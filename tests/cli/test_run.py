@@ -218,6 +218,6 @@ def test_an_operand_with_a_runners_name_is_not_run(trial, before):
 @pytest.mark.parametrize("launch", [[*RUN, "cwltool"], ["env", "CWL_CLEANUP=1", "cwltool"]])
 def test_too_few_descriptors_for_a_warden_is_a_clear_refusal(trial, launch):
     outcome = ended(trial.start([*launch, tool(trial, f"touch {trial.mark}")], max_files=11), 2)
-    assert "cannot start the run's warden process: [Errno 24]" in outcome.stderr
+    assert "raise the limit on open files (ulimit -n)" in outcome.stderr
     assert "Traceback" not in outcome.stderr
     assert not trial.mark.exists()

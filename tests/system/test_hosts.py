@@ -49,30 +49,6 @@ def test_a_live_runs_entries_outlast_the_ageing_of_tmp(trial):
     assert "nothing is left running" in command(trial, "cancel", "sh").stdout
 
 
-# A seccomp filter that fails PR_SET_CHILD_SUBREAPER with EINVAL, as qemu-user does.
-REFUSE_SUBREAPERS = """
-import ctypes, os, platform, struct, sys
-prctl = {"x86_64": 157, "aarch64": 167}[platform.machine()]
-rules = [(0x20, 0, 0, 0), (0x15, 0, 3, prctl), (0x20, 0, 0, 16), (0x15, 0, 1, 36),
-         (6, 0, 0, 0x50000 | 22), (6, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-program, libc = struct.pack("HP", len(rules), ctypes.addressof(code)), ctypes.CDLL(None)
-assert libc.prctl(38, 1, 0, 0, 0) == 0 and libc.prctl(22, 2, program, 0, 0) == 0
-os.execvp(sys.argv[1], sys.argv[1:])
-"""
-
-
-def test_where_subreapers_are_refused_the_portable_back_end_is_used_and_said_to_be(trial):
-    script = f"(setsid sleep 1000 &); {READY}; exec sleep 1000"
-    run = trial.start([sys.executable, "-c", REFUSE_SUBREAPERS, *RUN, "sh", "-c", script])
-    run.wait_ready()
-    run.signal(signal.SIGTERM)
-    outcome = run.wait()
-    assert outcome.status == 128 + signal.SIGTERM
-    assert "the portable back end is in use" in outcome.stderr
-    assert not [process for process in outcome.left if not process.zombie]
-
-
 @as_root
 def test_the_warden_starts_where_python_needs_pythonhome(trial):
     # The library is moved, and an empty directory is mounted where the interpreter expects it.

@@ -22,6 +22,7 @@ from ..posix_trees import AdoptingTree, InheritedTree, RememberedTree
 from . import groups, hidden, marks, procfs
 
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_GET_CHILD_SUBREAPER = 15, 36, 37
+_M_ARENA_MAX = -8
 _MASK_WORDS = 32
 _MAIN_THREAD_TAKES_WITHIN = 1.0
 
@@ -132,6 +133,10 @@ class Linux(Posix):
                     signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
                     on_taken()
 
+    def share_one_heap(self) -> None:
+        if mallopt := getattr(_libc, "mallopt", None):  # musl has one heap anyway.
+            mallopt(_M_ARENA_MAX, 1)
+
     def has_children(self) -> bool:
         return self.adopts_orphans and hidden.is_our_child(os.P_ALL, 0)
 
@@ -180,7 +185,10 @@ class Linux(Posix):
         return int(size or 0) or super()._descriptors_end()
 
     def process_attributes(self) -> ProcessAttributes:
-        return {**super().process_attributes(), "cpus": sorted(os.sched_getaffinity(0))}
+        attributes = super().process_attributes()
+        with contextlib.suppress(OSError):
+            attributes["cpus"] = sorted(os.sched_getaffinity(0))
+        return attributes
 
     def _umask_and_ignored_signals(self) -> tuple[int, list[int]]:
         mask, ignored = procfs.own_status(b"Umask", b"SigIgn")
@@ -191,7 +199,7 @@ class Linux(Posix):
 
     def adopt_attributes(self, attributes: ProcessAttributes) -> None:
         super().adopt_attributes(attributes)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(KeyError, OSError):
             os.sched_setaffinity(0, attributes["cpus"])
 
     def scratch_file(self) -> IO[bytes]:

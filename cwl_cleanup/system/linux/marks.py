@@ -29,8 +29,10 @@ def is_inherited() -> bool:
 
 
 def new() -> int | None:
-    """A mark for a step of this process. None if the hard limit is too low to hold one."""
+    """A mark for a step of this process. None if it could not be applied."""
     inherited, hard = resource.getrlimit(_RLIMIT_LOCKS)
+    if not _set(inherited, hard):  # gVisor refuses even this, which changes nothing.
+        return None
     bits = int.from_bytes(os.urandom(4), "big")
     if _is_mark(inherited):
         mark = inherited >> _NESTED_BITS << _NESTED_BITS | (bits % (1 << _NESTED_BITS) or 1)
@@ -42,13 +44,20 @@ def new() -> int | None:
 @contextlib.contextmanager
 def applied(mark: int) -> Iterator[None]:
     """What this process starts meanwhile has the mark, if our limits still allow that."""
-    before = resource.getrlimit(_RLIMIT_LOCKS)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(_RLIMIT_LOCKS, (mark, before[1]))
+    before, hard = resource.getrlimit(_RLIMIT_LOCKS)
+    _set(mark, hard)
     try:
         yield
     finally:
-        resource.setrlimit(_RLIMIT_LOCKS, before)
+        _set(before, hard)
+
+
+def _set(soft: int, hard: int) -> bool:
+    try:
+        resource.setrlimit(_RLIMIT_LOCKS, (soft, hard))
+    except (ValueError, OSError):
+        return False
+    return True
 
 
 def of(pid: int) -> int | None:
