@@ -36,10 +36,11 @@ from ...system import system
 from ...system.background import Background
 from ...system.registry_access import run_state
 from .. import collector, patching
-from . import acknowledge, work_directory
+from . import acknowledge
 from .lease import Lease
 from .mailbox import Mailbox, absolute
 from .records import VERSION, WorkerConfig, WorkerState, WorkerStatus
+from .work_directory import WorkDirectory
 
 _MOST_WARNINGS = 20
 _ANNOUNCE_TRIES = 5
@@ -84,6 +85,7 @@ class Worker:
         self._lease = Lease(lease, config["attempt"], time.monotonic())
         self._place = follow_up.place()  # Toil is about to load the leader's environment.
         self._findings = Findings()
+        self._directory = WorkDirectory()
         self._warnings: list[str] = []
         self._poll = 1.0
         self._state: WorkerState | None = None
@@ -100,6 +102,7 @@ class Worker:
             os.environ.setdefault("CWL_CLEANUP_DIR", self._config["registry"])
         runners.install()
         patch()
+        self._directory.patch()
         patching.when_imported(runners.MAIN_MODULES["toil"], collector.skip_imports)
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.
@@ -107,7 +110,8 @@ class Worker:
         # A stock worker dies by the signal, and batch systems report it so. `exit_by` is about
         # the leader.
         self._handling.exit_status = lambda c: exit_status(c) if c.kind == "signal" else None
-        self._handling.exit_hooks.append(self._acknowledge)
+        # They run in reverse. A restart goes on once we acknowledge, so that comes last.
+        self._handling.exit_hooks += [self._acknowledge, self._remove_directory]
         self._handling.install()
         if hasattr(toil.worker, "WALLTIME_SIGNAL"):
             signal.signal(toil.worker.WALLTIME_SIGNAL, self._on_wall_time)
@@ -201,7 +205,12 @@ class Worker:
         argv = [sys.executable, "-m", acknowledge.MODULE, *arguments]
         run.on_close(run.register(EpilogueRecord(kind="epilogue", argv=argv)).release)
         if files:
-            work_directory.register(run, files, lambda: self._disowned)
+            self._directory.register(run, files, lambda: self._disowned)
+
+    def _remove_directory(self) -> None:
+        run = self._handling.run
+        if not (run and run.report and run.report.unconfirmed):  # That may still be using it.
+            self._directory.remove_if_left()
 
     def _leave_if_disowned(self) -> None:
         """Toil would record the failure, and could overwrite what a new leader's worker wrote."""
@@ -212,7 +221,9 @@ class Worker:
         while not self._done.wait(self._poll):
             self._in_store_since = time.monotonic()
             if self._cancellation.cause and self._state == "started":
-                with contextlib.suppress(Exception):  # We only get less time.
+                # This record asks the leader for the time that our steps need. If it is lost, the
+                # leader still waits for the usual grace period.
+                with contextlib.suppress(Exception):
                     self._write("cancelling")
             self._listen()
             self._in_store_since = None
