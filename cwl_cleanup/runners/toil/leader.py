@@ -31,6 +31,8 @@ _WARDEN_IS_LOST_AFTER = 3.0
 # With a job store that hangs, Toil's own way out would only hang as well.
 _UNWINDS_WITHOUT_STORE_WITHIN = 2.0
 
+_UNREADABLE = "its worker's record in the job store could not be read"
+
 Original = Callable[..., Any]
 
 
@@ -71,8 +73,10 @@ class Leader:
     def _supersede(self) -> None:
         earlier: LeaderStatus | None = None
         if self._config.restart:
-            with contextlib.suppress(Exception):  # Each kind of job store has its own errors.
+            try:
                 earlier = self._mailbox.read_leader_status()
+            except Exception as error:  # Each kind of job store has its own errors.
+                self._run.warn(f"cannot tell whether the earlier attempt has stopped: {error}")
         self._status.write().wait()  # This tells an earlier attempt's workers to stop.
         if earlier:
             try:
@@ -127,10 +131,9 @@ class Leader:
     def _next_update(self, original: Original, maxWait: float) -> Any:
         self._run.check()
         for job, (since, update) in self._held.items():
-            job.refresh(self._mailbox)
-            waited = time.monotonic() - since
+            is_over, waited = self._is_over(job, update), time.monotonic() - since
             patience = max(self._run.settings.grace, job.needs) + limits.EPILOGUE_TAKES_UP_TO
-            if (job.status and job.status["state"] == "ended") or waited > patience:
+            if is_over or waited > patience:
                 del self._held[job]
                 return self._pass_on(job, update)
             if waited > _WARDEN_IS_LOST_AFTER:
@@ -140,21 +143,28 @@ class Leader:
         if update is None or update.jobID not in self._by_id:
             return update
         _, job = self._by_id[update.jobID]
+        if self._is_over(job, update):
+            return self._pass_on(job, update)
+        self._held[job] = time.monotonic(), update
+        return None
+
+    def _is_over(self, job: Job, update: Any) -> bool:
+        """Whether all that its worker started is gone. A retry must not start before that."""
         job.refresh(self._mailbox)
-        if job.status and job.status["state"] != "ended":
-            if update.exitStatus != 0:
-                # Its worker died. The retry must wait until what that worker started is gone.
-                self._held[job] = time.monotonic(), update
-                return None
-            job.status["state"] = "ended"  # It exited in good order, and only its write was lost.
-        return self._pass_on(job, update)
+        if job.is_unreadable:
+            return False
+        if job.status and update.exitStatus == 0:
+            job.status["state"] = "ended"  # It exited in good order, even if its write was lost.
+        return job.status is None or job.status["state"] == "ended"
 
     def _pass_on(self, job: Job, update: Any) -> Any:
         self._follow_up(job)
         self._forget(job)
         for adapter in self._adapters:
             adapter.release(job)
-        self._run.add_findings(job.findings())
+        self._run.add_findings(job.findings(_UNREADABLE if job.is_unreadable else None))
+        if job.is_unreadable and not job.executions:
+            self._run.warn(printable(f"UNCONFIRMED: job {job.name}: {_UNREADABLE}"))
         for status in job.executions:
             self._tell_of(printable(f"{job.name} on {status['host']}"), status)
         return update

@@ -38,7 +38,8 @@ def wait_for_superseded(run: Run, locator: str, earlier: LeaderStatus) -> None:
     mailbox = Mailbox(locator, earlier["run"])
     first_block: IssuedJobs = {"numbers": list(range(1, _BLOCK))}
     jobs = [Job(number, "") for number in (mailbox.read_issued_jobs() or first_block)["numbers"]]
-    running = [job for job in refresh(mailbox, jobs) if job.unended]
+    is_over = {job for job in refresh(mailbox, jobs) if not (job.unended or job.is_unreadable)}
+    running = [job for job in jobs if job not in is_over]
     if not running:
         return
     began, limit = time.monotonic(), 2 * earlier["poll"] + limits.WORKER_ANSWERS_WITHIN
@@ -50,7 +51,9 @@ def wait_for_superseded(run: Run, locator: str, earlier: LeaderStatus) -> None:
         return time.monotonic() > began + max(run.settings.grace, job.needs) + limit
 
     collect(mailbox, running, is_overdue, lambda queued: None)
-    if hosts := [status["host"] for job in running for status in job.unended]:
+    hosts = [status["host"] for job in running for status in job.unended]
+    hosts += ("an unknown node" for job in running if job.answer == "silent" and not job.unended)
+    if hosts:
         run.warn(
             f"going on without a word from {counted(len(hosts), 'worker')} of the earlier attempt, "
             f"on {listed(hosts)}; that work may still be running"
