@@ -4,15 +4,16 @@ import releases
 from conformance.fixtures import unavailable
 
 
+@pytest.fixture(scope="session", params=releases.COMMITS)
+def release(request):
+    """The commit of each earlier release in turn."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def released_package(tmp_path_factory):
+def released(release, tmp_path_factory):
+    """The environment in which a process runs that release."""
     try:
-        return releases.export(tmp_path_factory.mktemp("released"))
+        return releases.export(release, tmp_path_factory.mktemp("released"))
     except LookupError as error:
         unavailable(str(error))
-
-
-@pytest.fixture
-def installation(trial, released_package):
-    """Start a process with `installation.env`, wait until it is ready, and call `upgrade()`."""
-    return releases.Installation(trial, released_package)

@@ -1,8 +1,8 @@
-"""Has the released version write the files in `recorded/`. From the repository's root:
+"""Has an earlier release write the files in `recorded/COMMIT/`. From the repository's root:
 
-    PYTHONPATH=.:tests python tests/compatibility/record.py
+    PYTHONPATH=.:tests python tests/compatibility/record.py COMMIT [SCENARIO ...]
 
-Ids and times differ each time. There is no need to run it unless a scenario is added.
+Ids and times differ each time. There is no need to run it unless a release or a scenario is added.
 """
 
 import base64
@@ -98,7 +98,10 @@ def unpickled(argument):
     class Reader(pickle.Unpickler):
         def find_class(self, module, name):
             assert (module, name) == ("builtins", "eval")
-            return lambda source, names: {"source": source, "ticket": json.loads(names["ticket"])}
+            return lambda source, names: {
+                "source": source,
+                **{name: json.loads(text) for name, text in names.items()},
+            }
 
     context = Reader(io.BytesIO(base64.b64decode(argument))).load()
     assert recordings.context_argument(context) == argument, "the tests would replay other bytes"
@@ -134,6 +137,8 @@ def with_placeholders(trial, recording):
         if isinstance(value, list):
             is_identity = [type(inner) for inner in value] == [int, int]
             return process(*value) if is_identity else [hide(inner) for inner in value]
+        if key == "group" and value:  # It must not be that of a stranger where the tests run.
+            return recordings.NO_SUCH_PID
         if not isinstance(value, str):
             return value
         if key == "cwl-cleanup.owner":
@@ -150,28 +155,28 @@ def with_placeholders(trial, recording):
     return hide(recording)
 
 
-def main():
+def main(release, *chosen):
     for variable in [name for name in os.environ if name.startswith("CWL_CLEANUP")]:
         del os.environ[variable]
+    (recordings.FOLDER / release).mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as directory:
-        package = releases.export(directory)
+        released = releases.export(release, directory)
         for scenario in (container_step, adopted_containers, local_toil, slurm_toil, report_file):
+            name = scenario.__name__
+            if chosen and name not in chosen:
+                continue
             with Trial() as trial:
-                env = scenarios.stand_ins(trial) | releases.Installation(trial, package).env
+                env = scenarios.stand_ins(trial) | released
                 where = python(trial, "import cwl_cleanup as c; print(c.__file__)", env=env)
-                assert ended(where).stdout.startswith(env["PYTHONPATH"]), "this is not the release"
+                assert ended(where).stdout.startswith(directory), "this is not the release"
                 text = json.dumps(with_placeholders(trial, scenario(trial, env)), indent=1)
                 here = recordings.surroundings(trial)
-            for name in ("host", "boot", "namespace"):
-                assert not re.search(rf"\b{re.escape(here[name])}\b", text), f"the {name} is left"
-            (recordings.FOLDER / f"{scenario.__name__}.json").write_text(text + "\n")
-            recordings.raw(scenario.__name__)
-            print("recorded", scenario.__name__, flush=True)
-        with Trial() as trial:
-            env = scenarios.stand_ins(trial) | releases.Installation(trial, package).env
-            ended(trial.start([sys.executable, Path(__file__).with_name("public_user.py")], env))
-            print("the release runs public_user.py")
+            for part in ("host", "boot", "namespace"):
+                assert not re.search(rf"\b{re.escape(here[part])}\b", text), f"the {part} is left"
+            (recordings.FOLDER / release / f"{name}.json").write_text(text + "\n")
+            recordings.raw(release, name)
+            print("recorded", name, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

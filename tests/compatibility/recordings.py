@@ -1,4 +1,4 @@
-"""What the release wrote, with placeholders for all that belonged to the recording machine."""
+"""What earlier releases wrote, with placeholders for all that belonged to the recording machine."""
 
 import base64
 import json
@@ -31,13 +31,13 @@ def surroundings(trial):
     }
 
 
-def raw(name):
-    text = (FOLDER / f"{name}.json").read_text()
+def raw(release, name):
+    text = (FOLDER / release / f"{name}.json").read_text()
     assert not _ABSOLUTE_PATH.search(text) and "/.." not in text, "a path may leave the trial"
     return json.loads(text)
 
 
-def load(trial, name, alive=None):
+def load(trial, release, name, alive=None):
     """A recording, moved into the trial. `alive` maps placeholders to the test's own processes."""
     values, alive = surroundings(trial), alive or {}
 
@@ -57,14 +57,15 @@ def load(trial, name, alive=None):
         value = _PROCESS.sub(lambda match: "{}/{}".format(*identity(match)), value)
         return re.sub(r"\{\{(\w+)\}\}", lambda match: values[match[1]], value)
 
-    return fill(raw(name))
+    return fill(raw(release, name))
 
 
 def _put(trial, folder, files):
     for part in ("", "live", "history", folder):
         (path := trial.registry / part).mkdir(0o700, exist_ok=True)
     for name, record in files.items():
-        (path / name).write_text(json.dumps(record))
+        lines = record if name.endswith(".jsonl") else [record]
+        (path / name).write_text("".join(json.dumps(line) + "\n" for line in lines))
     return path
 
 
@@ -94,9 +95,15 @@ class _Evaluated:
         return eval, self.arguments
 
 
+def worker_config(context):
+    """What a worker's context holds. Each release had its own name for it."""
+    return context.get("ticket") or context["text"]
+
+
 def context_argument(context):
     """A worker's `--context`. It is stored unpickled, since a pickle cannot hold placeholders."""
-    loader = _Evaluated(context["source"], {"ticket": json.dumps(context["ticket"])})
+    names = {name: json.dumps(value) for name, value in context.items() if name != "source"}
+    loader = _Evaluated(context["source"], names)
     return base64.b64encode(pickle.dumps(loader)).decode()
 
 

@@ -43,7 +43,10 @@ def stand_ins(trial):
 
 
 def read_files(folder):
-    return {path.name: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+    files = {path.name: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+    for path in sorted(folder.glob("*.jsonl")):
+        files[path.name] = [json.loads(line) for line in path.read_text().splitlines()]
+    return files
 
 
 def entries(trial):

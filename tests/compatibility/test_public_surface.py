@@ -36,10 +36,10 @@ def test_the_hook_answers_a_probe(trial, depth):
         assert answer["version"].startswith("cwltool ") and answer["problem"] is None
 
 
-@pytest.mark.parametrize("released", ["the command", "the runner"])
-def test_run_hands_its_settings_to_a_runner_of_another_release(trial, installation, released):
-    paths = [installation.env["PYTHONPATH"], ""]
-    command_path, runner_path = paths if released == "the command" else reversed(paths)
+@pytest.mark.parametrize("older", ["the command", "the runner"])
+def test_run_hands_its_settings_to_a_runner_of_another_release(trial, released, older):
+    paths = [released["PYTHONPATH"], ""]
+    command_path, runner_path = paths if older == "the command" else reversed(paths)
     # A shell script shares no Python with `run`, so it counts as another environment.
     shown = f"os.environ.get('CWL_CLEANUP'), os.environ.get('{SETTINGS}'), os.getpid()"
     runner = trial.mkdir("other") / "cwltool"

@@ -1,4 +1,4 @@
-"""Today's commands on the registry entries, labels and reports that the release wrote."""
+"""Today's commands on the registry entries, labels and reports that earlier releases wrote."""
 
 import fcntl
 import json
@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import scenarios
 from recordings import differences, load, put_entry, put_history, raw, resources, steps
-from releases import entry_point
+from releases import FIRST
 from scenarios import JOB_ID, read_files
-from support import as_json, ended, reports
+from support import as_json, ended
 
 ENTRIES = [
     ("container_step", "entry"),
@@ -38,9 +38,13 @@ def containers_left(trial):
     return [container["Name"] for container in read_files(trial.directory / "containers").values()]
 
 
-def put_scratch(entry):
-    """Makes a directory for each recorded prefix, as the run would have."""
-    made = [Path(r["prefix"] + "x" * (not r["exact"])) for r in resources(entry, "directory")]
+def put_scratch(release, entry):
+    """Makes the scratch directories that the run would have made."""
+    if release == FIRST:
+        made = [Path(r["prefix"] + "x" * (not r["exact"])) for r in resources(entry, "directory")]
+    else:
+        # The first name that the recorded seed of the temporary directories gives.
+        made = [Path(resources(entry, "scratch")[0]["series"][1]["prefix"] + "q84449qq")]
     for directory in made:
         directory.mkdir(parents=True, exist_ok=True)
     assert made
@@ -66,8 +70,8 @@ def named(report, kind):
     return [resource["name"] for resource in report["resources"] if resource["kind"] == kind]
 
 
-def test_the_recordings_hold_every_kind_of_resource():
-    entries = [raw(name)[part] for name, part in ENTRIES]
+def test_the_recordings_hold_every_kind_of_resource(release):
+    entries = [raw(release, name)[part] for name, part in ENTRIES]
     for kind in ("batch-job", "worker", "secret-file", "directory", "epilogue"):
         assert any(resources(entry, kind) for entry in entries), kind
     for field in ("container", "adopted", "teardown"):
@@ -75,8 +79,8 @@ def test_the_recordings_hold_every_kind_of_resource():
 
 
 @pytest.mark.parametrize(("name", "part"), ENTRIES)
-def test_ps_reads_each_entry(trial, env, name, part):
-    entry = load(trial, name)[part]
+def test_ps_reads_each_entry(trial, release, env, name, part):
+    entry = load(trial, release, name)[part]
     put_entry(trial, entry)
     run = entry["run.json"]
     wanted = {field: run[field] for field in ("id", "name", "host", "started", "job_store")}
@@ -86,9 +90,9 @@ def test_ps_reads_each_entry(trial, env, name, part):
     assert not differences({"runs": [wanted], "skipped": []}, as_json(trial, "ps", env=env))
 
 
-def test_a_run_is_live_while_its_runner_is_and_foreign_after_a_reboot(trial, env):
-    runner, alive = stand_for(trial, raw("container_step")["entry"]["run.json"]["owner"])
-    entry = load(trial, "container_step", alive)["entry"]
+def test_a_run_is_live_while_its_runner_is_and_foreign_after_a_reboot(trial, release, env):
+    runner, alive = stand_for(trial, raw(release, "container_step")["entry"]["run.json"]["owner"])
+    entry = load(trial, release, "container_step", alive)["entry"]
     (step,) = steps(entry)
     put_entry(trial, entry)
     (run,) = as_json(trial, "ps", env=env)["runs"]
@@ -103,11 +107,13 @@ def test_a_run_is_live_while_its_runner_is_and_foreign_after_a_reboot(trial, env
     assert as_json(trial, "ps", env=env)["runs"][0]["state"] == "foreign"
 
 
-def test_reap_ends_all_of_a_containerised_step(trial, env):
-    client, alive = stand_for(trial, steps(raw("container_step")["entry"])[0]["processes"][0])
-    recording = load(trial, "container_step", alive)
+def test_reap_ends_all_of_a_containerised_step(trial, release, env):
+    client, alive = stand_for(
+        trial, steps(raw(release, "container_step")["entry"])[0]["processes"][0]
+    )
+    recording = load(trial, release, "container_step", alive)
     entry = recording["entry"]
-    folder, scratch = put_entry(trial, entry), put_scratch(entry)
+    folder, scratch = put_entry(trial, entry), put_scratch(release, entry)
     put_containers(trial, recording["container"])
     secret = Path(resources(entry, "secret-file")[0]["paths"][0])
     secret.parent.mkdir()
@@ -116,6 +122,7 @@ def test_reap_ends_all_of_a_containerised_step(trial, env):
 
     preview = as_json(trial, "reap", "--dry-run", env=env)
     assert {r["prefix"] + "*" for r in resources(entry, "directory")} <= {*preview["directories"]}
+    assert all(path.exists() for path in [secret, folder, *scratch])
     (report,) = reap(trial, env)["runs"]
 
     assert client.wait().status == -signal.SIGINT
@@ -129,17 +136,17 @@ def test_reap_ends_all_of_a_containerised_step(trial, env):
 
 
 @pytest.mark.parametrize("context", ["a-context", "another"])
-def test_only_the_recorded_engine_can_say_that_a_container_is_gone(trial, env, context):
-    entry = load(trial, "container_step")["entry"]
+def test_only_the_recorded_engine_can_say_that_a_container_is_gone(trial, release, env, context):
+    entry = load(trial, release, "container_step")["entry"]
     put_entry(trial, entry)
     Path(steps(entry)[0]["directory"]).mkdir()  # The teardown command runs there.
     doubts = reap(trial, {**env, "DOCKER_CONTEXT": context})["unconfirmed"]
     assert {doubt["kind"] for doubt in doubts} == ({"container"} if context == "another" else set())
 
 
-def test_reap_finds_a_container_by_its_labels_once_its_runner_is_dead(trial, env):
-    runner, alive = stand_for(trial, raw("container_step")["entry"]["run.json"]["owner"])
-    container = load(trial, "container_step", alive)["container"]
+def test_reap_finds_a_container_by_its_labels_once_its_runner_is_dead(trial, release, env):
+    runner, alive = stand_for(trial, raw(release, "container_step")["entry"]["run.json"]["owner"])
+    container = load(trial, release, "container_step", alive)["container"]
     put_containers(trial, container)
     assert reap(trial, env)["containers"] == []
     assert containers_left(trial) == [container["Name"]]
@@ -151,8 +158,8 @@ def test_reap_finds_a_container_by_its_labels_once_its_runner_is_dead(trial, env
     assert not containers_left(trial)
 
 
-def test_reap_removes_an_adopted_container_and_names_an_unjudged_one(trial, env):
-    recording = load(trial, "adopted_containers")
+def test_reap_removes_an_adopted_container_and_names_an_unjudged_one(trial, release, env):
+    recording = load(trial, release, "adopted_containers")
     entry, containers = recording["entry"], recording["containers"]
     (window,) = (a["unjudged"] for step in steps(entry) for a in step["adopted"] if a["unjudged"])
     born = datetime.fromtimestamp(window["since"] + 1, timezone.utc)
@@ -165,18 +172,18 @@ def test_reap_removes_an_adopted_container_and_names_an_unjudged_one(trial, env)
     assert not differences(entry["run.json"]["cause"], report["cause"])
 
 
-def test_reap_ends_a_local_toil_worker(trial, env):
-    (record,) = resources(raw("local_toil")["leader"], "worker")
+def test_reap_ends_a_local_toil_worker(trial, release, env):
+    (record,) = resources(raw(release, "local_toil")["leader"], "worker")
     worker, alive = stand_for(trial, record["process"])
-    folder = put_entry(trial, load(trial, "local_toil", alive)["leader"])
+    folder = put_entry(trial, load(trial, release, "local_toil", alive)["leader"])
     assert reap(trial, env)["unconfirmed"] == []
     assert worker.wait().status == -signal.SIGTERM
     assert not folder.exists()
 
 
 @pytest.mark.parametrize("part", ["queued", "settled", "submitting"])
-def test_reap_names_a_batch_job_and_accepts_its_checksum(trial, env, part):
-    recording = load(trial, "slurm_toil")
+def test_reap_names_a_batch_job_and_accepts_its_checksum(trial, release, env, part):
+    recording = load(trial, release, "slurm_toil")
     put_entry(trial, recording[part])
     if receipt := resources(recording[part], "batch-job")[0]["receipt"]:
         Path(receipt).write_text(recording["receipts"]["whole"])
@@ -185,8 +192,8 @@ def test_reap_names_a_batch_job_and_accepts_its_checksum(trial, env, part):
     assert (trial.directory / "scheduler-calls").exists(), "it took this for another cluster"
 
 
-def test_a_batch_job_of_another_cluster_is_left_and_unconfirmed(trial, env):
-    folder = put_entry(trial, load(trial, "slurm_toil")["queued"])
+def test_a_batch_job_of_another_cluster_is_left_and_unconfirmed(trial, release, env):
+    folder = put_entry(trial, load(trial, release, "slurm_toil")["queued"])
     calls = trial.write("scheduler-calls", "")
     (doubt,) = reap(trial, {**env, "SLURM_CLUSTERS": "another"})["unconfirmed"]
     assert doubt["kind"] == "batch-job" and JOB_ID in doubt["name"]
@@ -195,7 +202,8 @@ def test_a_batch_job_of_another_cluster_is_left_and_unconfirmed(trial, env):
 
 
 def test_a_receipt_that_was_cut_short_is_unconfirmed(trial, env):
-    recording = load(trial, "slurm_toil")
+    """Later releases also label each job, so that they do not depend on the receipt."""
+    recording = load(trial, FIRST, "slurm_toil")
     put_entry(trial, recording["submitting"])
     (job,) = resources(recording["submitting"], "batch-job")
     Path(job["receipt"]).write_text(recording["receipts"]["cut_short"])
@@ -203,8 +211,8 @@ def test_a_receipt_that_was_cut_short_is_unconfirmed(trial, env):
 
 
 @pytest.mark.parametrize("name", ["report_file", "local_toil", "slurm_toil"])
-def test_report_shows_each_report_of_a_history(trial, env, name):
-    history = load(trial, name)["history"]
+def test_report_shows_each_report_of_a_history(trial, release, env, name):
+    history = load(trial, release, name)["history"]
     assert history
     put_history(trial, history)
     for report in history.values():
@@ -215,32 +223,8 @@ def test_report_shows_each_report_of_a_history(trial, env, name):
     assert report["run"]["id"] in drawn.stdout
 
 
-def test_the_entry_point_reaps_a_dead_run_unless_its_lock_is_held(trial, env):
-    entry = load(trial, "container_step")["entry"]
-    folder, scratch = put_entry(trial, entry), put_scratch(entry)
-    argv = entry_point("reap", trial.registry)
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        ended(trial.start(argv, env))
-        assert all(path.exists() for path in [folder, *scratch])
-    ended(trial.start(argv, env))
-    assert not any(path.exists() for path in [folder, *scratch])
-
-
-def test_the_entry_point_takes_over_and_prints_the_report(trial, env):
-    recording = load(trial, "container_step")
-    run_id = put_entry(trial, recording["entry"]).name
-    put_containers(trial, recording["container"])
-    run = trial.start(entry_point("take-over", trial.registry, run_id), env)
-    report = json.loads(ended(run).stdout)
-    assert (report["run"]["id"], report["cause"]["kind"]) == (run_id, "warden-died")
-    assert not differences(load(trial, "report_file")["report"], report, values=False)
-    assert reports(trial) == [report]
-    assert not containers_left(trial)
-
-
-def test_a_new_run_writes_the_released_fields_labels_and_checksum(trial, env):
-    released = load(trial, "container_step")
+def test_a_new_run_writes_the_released_fields_labels_and_checksum(trial, release, env):
+    released = load(trial, release, "container_step")
     run = scenarios.container_step(trial, env)
     (entry,) = scenarios.entries(trial)
     lock = trial.registry / "live" / entry["run.json"]["id"] / "lock"

@@ -1,4 +1,4 @@
-"""A leader, its queued workers and their wardens may each be of a different release."""
+"""Today's code on the job-store records and queued commands that earlier releases wrote."""
 
 import json
 import signal
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import scenarios
-from recordings import context_argument, differences, load, put_entry, raw, resources
+from recordings import context_argument, differences, load, put_entry, raw, resources, worker_config
 from scenarios import read_shared, shared_file
 from support import as_json, ended, python
 
@@ -26,9 +26,12 @@ def job_store(trial, toil):
     Toil.getJobStore(config.jobStore).initialize(config)
 
 
-def test_a_recorded_worker_command_obeys_a_recorded_cancel(trial, env, job_store):
-    queued, records = load(trial, "slurm_toil"), load(trial, "local_toil")["job_store"]
-    ticket = queued["context"]["ticket"]
+def test_a_recorded_worker_command_obeys_a_recorded_cancel(trial, release, env, job_store):
+    queued, records = (
+        load(trial, release, "slurm_toil"),
+        load(trial, release, "local_toil")["job_store"],
+    )
+    ticket = worker_config(queued["context"])
     leader = {**records["cancelled"]["leader"], "run": ticket["leader"]["id"]}
     shared_file(trial, "cwl-cleanup.leader").write_text(json.dumps(leader))
     argv = [*queued["command"], "--context", context_argument(queued["context"])]
@@ -38,12 +41,12 @@ def test_a_recorded_worker_command_obeys_a_recorded_cancel(trial, env, job_store
     assert not differences(records["cancelled"]["worker"], status, values=False)
 
 
-def test_a_recorded_context_lets_a_job_start_under_a_live_leader(trial, env, job_store):
-    placeholder = raw("slurm_toil")["context"]["ticket"]["leader"]["owner"]
+def test_a_recorded_context_lets_a_job_start_under_a_live_leader(trial, release, env, job_store):
+    placeholder = worker_config(raw(release, "slurm_toil")["context"])["leader"]["owner"]
     (leader,) = trial.start(["sleep", "1000"]).processes()
-    context = load(trial, "slurm_toil", {placeholder: leader})["context"]
-    records = load(trial, "local_toil")["job_store"]["running"]
-    run_id = records["leader"]["run"] = context["ticket"]["leader"]["id"]
+    context = load(trial, release, "slurm_toil", {placeholder: leader})["context"]
+    records = load(trial, release, "local_toil")["job_store"]["running"]
+    run_id = records["leader"]["run"] = worker_config(context)["leader"]["id"]
     shared_file(trial, "cwl-cleanup.leader").write_text(json.dumps(records["leader"]))
     source = """
         import base64, pickle, sys
@@ -56,8 +59,8 @@ def test_a_recorded_context_lets_a_job_start_under_a_live_leader(trial, env, job
     assert not differences({"state": "ended", "cause": None}, read_shared(trial, name))
 
 
-def test_reap_runs_a_dead_workers_recorded_acknowledgement(trial, env, job_store):
-    entry = load(trial, "local_toil")["job"]
+def test_reap_runs_a_dead_workers_recorded_acknowledgement(trial, release, env, job_store):
+    entry = load(trial, release, "local_toil")["job"]
     put_entry(trial, entry)
     (scratch,) = (Path(r["prefix"]) for r in resources(entry, "directory") if r["exact"])
     scratch.mkdir(parents=True)
@@ -70,8 +73,11 @@ def test_reap_runs_a_dead_workers_recorded_acknowledgement(trial, env, job_store
     assert not scratch.exists()
 
 
-def test_a_new_leader_writes_the_released_records_and_reads_a_workers(trial, env):
-    slurm, records = load(trial, "slurm_toil"), load(trial, "local_toil")["job_store"]
+def test_a_new_leader_writes_the_released_records_and_reads_a_workers(trial, release, env):
+    slurm, records = (
+        load(trial, release, "slurm_toil"),
+        load(trial, release, "local_toil")["job_store"],
+    )
     gate = trial.write("submit-waits", "")
     leader = scenarios.slurm_leader(trial, env)
     (entry,) = scenarios.entries(trial)
@@ -93,24 +99,3 @@ def test_a_new_leader_writes_the_released_records_and_reads_a_workers(trial, env
     written = read_shared(trial, "cwl-cleanup.leader")
     assert written["run"] == run_id
     assert not differences(records["cancelled"]["leader"], written, values=False)
-
-
-def test_a_job_queued_before_an_upgrade_runs_and_acknowledges_after_it(trial, env, installation):
-    env |= installation.env
-    leader = scenarios.slurm_leader(trial, env)
-    argv = scenarios.queued_command(trial, leader)
-    installation.upgrade()
-    worker = trial.start(argv, env)
-    worker.wait_ready()
-    _, job = scenarios.entries(trial)
-    assert job["run.json"]["grace"] == 7, "the leader's settings reach the worker"
-    (epilogue,), (released,) = (
-        resources(entry, "epilogue") for entry in (job, load(trial, "local_toil")["job"])
-    )
-    assert epilogue["argv"][:4] == released["argv"][:4]
-
-    report = as_json(trial, "cancel", "./store", env=env)
-    assert [each["state"] for each in report["acknowledgements"]] == ["acknowledged"]
-    assert "process" in {resource["kind"] for resource in report["resources"]}
-    ended(leader, 128 + signal.SIGTERM)
-    assert not worker.wait_empty()

@@ -124,7 +124,6 @@ class Leader:
             },
             "settings": self._run.settings._replace(timeout=None, report=None, name=None)._asdict(),
             "registry": os.environ.get("CWL_CLEANUP_DIR"),
-            "reads_executions": True,
             "longest_grace": next(filter(None, limits), None),
         }
 

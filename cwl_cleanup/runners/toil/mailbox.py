@@ -32,7 +32,7 @@ class Mailbox:
 
     A scheduler that requeues a job runs the same command again. Each such execution has a record
     of its own, and they count from 0. An execution of None means the one record that the first
-    release keeps for a job.
+    release kept for a job, which its job stores and its stored commands still name.
     """
 
     def __init__(self, locator: str, run: str) -> None:

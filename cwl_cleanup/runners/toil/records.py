@@ -76,7 +76,6 @@ class LeaderIdentity(RunOwner):
 
 
 class _ConfigAdditions(TypedDict, total=False):
-    reads_executions: bool
     longest_grace: float | None
 
 
@@ -84,8 +83,8 @@ class WorkerConfig(_ConfigAdditions):
     """What a worker gets on its command line.
 
     `number` counts the leader's issues of jobs. It is not the job's own id, which a retry and a
-    restart both reuse. A leader that `reads_executions` looks for a record of each execution.
-    `longest_grace` is how long steps may take after a signal, before the batch system kills all.
+    restart both reuse. `longest_grace` is how long steps may take after a signal, before the batch
+    system kills all.
     """
 
     number: int

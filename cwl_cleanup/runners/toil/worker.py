@@ -164,7 +164,7 @@ class Worker:
         problem = None
         for _ in range(_ANNOUNCE_TRIES):
             try:
-                if self._config.get("reads_executions") and self._execution is None:
+                if self._execution is None:
                     self._execution = len(self._mailbox.read_executions(self._config["number"]))
                 self._write("started")
                 if not (problem := self._listen()) or isinstance(problem, Malformed):
@@ -201,8 +201,7 @@ class Worker:
         """Have the warden do what this process would, should it die."""
         config = self._config
         arguments = [absolute(config["store"]), config["leader"]["id"], str(config["number"])]
-        arguments += [] if self._execution is None else [str(self._execution)]
-        argv = [sys.executable, "-m", acknowledge.MODULE, *arguments]
+        argv = [sys.executable, "-m", acknowledge.MODULE, *arguments, str(self._execution)]
         run.on_close(run.register(EpilogueRecord(kind="epilogue", argv=argv)).release)
         if files:
             self._directory.register(run, files, lambda: self._disowned)
