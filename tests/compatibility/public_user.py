@@ -97,7 +97,7 @@ def use_a_scope():
     report = scope.report
     assert isinstance(report, Report) and str(report)
     assert (report.cause.kind, report.cause.signal) == ("request", None) and report.cause.detail
-    assert report.unconfirmed == report.spared == []
+    assert report.unconfirmed == report.spared == [], report
     assert type(report.resources[0]) is dict and report.resources == report.to_json()["resources"]
     check_report(report.to_json(), "everything", "request", "notify", "INT")
     assert json.loads(Path("report.json").read_text()) == report.to_json()
