@@ -5,7 +5,7 @@ import signal
 import textwrap
 
 import pytest
-from support import RUN, ended, reports, tool
+from support import RUN, ended, reports, terminated, tool
 
 SMALL = ["--jobStore=store", "--defaultMemory=10M", "--defaultDisk=1M"]
 SET_UP = "deferred.DeferredFunctionManager.__init__"
@@ -103,3 +103,27 @@ def test_a_job_whose_record_is_never_read_is_unconfirmed(trial, toil):
     assert doubt["kind"] == "job"
     assert "could not be read" in doubt["detail"]
     assert "UNCONFIRMED" in outcome.stderr
+
+
+def test_a_cancel_does_not_wait_for_toils_threads_to_finish_their_sleep(trial, toil):
+    """Each sleeps for an hour here, in place of a second or less, whichever way it sleeps."""
+    source = f"""
+        import os, threading, time, traceback
+        def stretched(seconds):
+            files = {{os.path.basename(frame.filename) for frame in traceback.extract_stack()}}
+            for name in files & {{"serviceManager.py", "statsAndLogging.py"}}:
+                if seconds and seconds > 0.1 and threading.current_thread().name != "MainThread":
+                    open("{trial.mark}.asleep." + name, "w").close()
+                    return 3600
+            return seconds
+        sleep, wait = time.sleep, threading.Event.wait
+        time.sleep = lambda seconds: sleep(stretched(seconds))
+        threading.Event.wait = lambda event, timeout=None: wait(event, stretched(timeout))
+    """
+    script = f"touch {trial.mark}.ready.1; sleep 1000"
+    argv = [*RUN, toil, *SMALL, "--clean=always", tool(trial, script)]
+    run = trial.start(argv, injected(trial, "toil-cwl-runner", source))
+    run.wait_ready()
+    run.wait_until(lambda: len(list(trial.directory.glob("mark.asleep.*"))) == 2, "both asleep")
+    terminated(run)
+    assert not (trial.directory / "store").exists(), "the leader had to be forced out"
