@@ -5,19 +5,29 @@ Nor may an old status file vouch for a step that was cancelled.
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from types import ModuleType
 from typing import IO, Any
+
+from cwltool.errors import WorkflowException
 
 from ...core.text import printable
 from ...system import system
 from ...system.deletion import Proof, delete
 from ...system.locks import lock_in_background
 from .. import patching
+from . import cache_entries
 from .execution import Execution
+
+_MODES = {False: fcntl.LOCK_SH, True: fcntl.LOCK_EX}
+
+_looking_up: ContextVar[Any] = ContextVar("cwl_cleanup cached tool", default=None)
 
 
 class _ComeBackAfter(BaseException):
@@ -34,27 +44,48 @@ def patch(command_line_tool: ModuleType) -> None:
     patching.wrap(command_line_tool, "upgrade_lock", "fd")(_lock_to_write)
 
 
-def _job(original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any) -> Iterator[Any]:
+def _job(
+    original: Callable[..., Iterator[Any]], tool: Any, *args: Any, **kwargs: Any
+) -> Iterator[Any]:
     if execution := Execution.current():
         execution.run.check()
     while True:
+        jobs, token = original(tool, *args, **kwargs), _looking_up.set(tool)
         try:
-            yield from original(*args, **kwargs)
-            return
+            first = list(itertools.islice(jobs, 1))
+            break
         except _ComeBackAfter as after:
             lock = after.lock
+        finally:
+            _looking_up.reset(token)
         while not lock.closed:
             yield None
+    yield from first
+    yield from jobs
 
 
 def _lock_to_read(original: Callable[[IO[str]], None], status: IO[str]) -> None:
     execution = Execution.current()
     if execution is None:
         original(status)
-    elif status.name in execution.uncached:
+        return
+    entry = cache_entries.of_status(status)
+    if entry in execution.uncached:
         _detach(status, b"success")  # A twin of that step must not remove what is in use.
-    else:
-        _lock(execution, status, fcntl.LOCK_SH)
+        return
+    _lock(execution, entry, status, exclusive=False)
+    status.seek(0)
+    if status.read() == "success":
+        if _updates_in_place() and cache_entries.is_outdated(entry):
+            status.truncate(0)
+        else:
+            execution.used_entries.setdefault(entry, None)
+
+
+def _updates_in_place() -> bool:
+    tool = _looking_up.get()
+    requirement = tool and tool.get_requirement("InplaceUpdateRequirement")[0]
+    return bool(requirement and requirement["inplaceUpdate"])
 
 
 def _lock_to_write(original: Callable[[IO[str]], None], status: IO[str]) -> None:
@@ -62,11 +93,17 @@ def _lock_to_write(original: Callable[[IO[str]], None], status: IO[str]) -> None
     if execution is None:
         original(status)
         return
-    _lock(execution, status, fcntl.LOCK_EX)
-    execution.cache_locks[status.name] = status
+    entry = cache_entries.of_status(status)
+    _lock(execution, entry, status, exclusive=True)
+    execution.cache_locks[entry] = status
+    execution.used_entries.pop(entry, None)
     # If only the directory had been removed, "success" would vouch for whatever a cancel leaves.
     status.truncate(0)
-    _empty_entry(execution, os.path.realpath(status.name).removesuffix(".status"))
+    if os.path.lexists(entry):
+        # If a runner, its warden and its keeper were all killed, we have the lock while their
+        # tool may still write here. That may have happened since our run began.
+        execution.run.reap_colliding(cache=os.path.dirname(entry))
+        _empty_entry(execution, entry)
 
 
 def _empty_entry(execution: Execution, directory: str) -> None:
@@ -79,19 +116,50 @@ def _empty_entry(execution: Execution, directory: str) -> None:
         execution.run.warn(printable(f"could not remove an old cache entry; it is now {aside}"))
 
 
-def leave_out(execution: Execution, directory: str) -> bool:
-    """Keep the step that ran there out of the cache. Returns False if it is in no cache.
+class StepEntry:
+    """The entry that a step is writing."""
 
-    Call this before its output callback, which would write "success" and release its lock.
+    def __init__(self, execution: Execution, entry: str) -> None:
+        self._execution = execution
+        self._entry = entry
+        self.lock = os.dup(execution.cache_locks[entry].fileno())
+        """A copy of cwltool's descriptor, which outlasts that until `close`."""
+
+    @classmethod
+    def of(cls, execution: Execution, directory: str) -> StepEntry | None:
+        """None if the step that runs there is in no cache."""
+        entry = os.path.realpath(directory) if execution.cache_locks else ""
+        status = execution.cache_locks.get(entry)
+        return cls(execution, entry) if status and not status.closed else None
+
+    def leave_out(self) -> None:
+        """Call this before the output callback, which would write "success" and unlock it."""
+        keep_to_ourselves(self._execution, self._entry)
+        _detach(self._execution.cache_locks[self._entry], b"")
+
+    def finish(self, has_succeeded: bool) -> None:
+        """Unless it is left out: call this once the output callback has written the status."""
+        unlock(self.lock)
+        if has_succeeded:
+            self._execution.used_entries[self._entry] = None
+
+    def close(self) -> None:
+        """Without `finish`, it stays locked for as long as the warden or the keeper has a copy."""
+        os.close(self.lock)
+
+
+def keep_to_ourselves(execution: Execution, entry: str) -> None:
+    """Keep an entry that is no hit locked: another run must not replace what later steps read."""
+    execution.uncached[entry] = open(os.dup(execution.cache_locks[entry].fileno()), "rb")  # noqa: SIM115
+    execution.used_entries.pop(entry, None)
+
+
+def unlock(lock: int) -> None:
+    """Closing would not do. A copy may last a moment longer, as in a keeper that is being forked.
+
+    A twin of the step would then take it for another run's lock.
     """
-    wanted = os.path.realpath(directory) + ".status"
-    for name, status in list(execution.cache_locks.items()):
-        if not status.closed and os.path.realpath(name) == wanted:
-            # Later steps read its outputs, so another run must not replace them until we are done.
-            execution.uncached[name] = open(os.dup(status.fileno()), "rb")  # noqa: SIM115
-            _detach(status, b"")
-            return True
-    return False
+    fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 def _detach(status: IO[str], text: bytes) -> None:
@@ -102,32 +170,52 @@ def _detach(status: IO[str], text: bytes) -> None:
         os.dup2(stand_in.fileno(), status.fileno(), inheritable=False)
 
 
-def _lock(execution: Execution, status: IO[str], mode: int) -> None:
-    """Another run may hold the lock for hours, so the waiting is left to a thread."""
+def _try_lock(status: IO[str], exclusive: bool) -> bool:
     try:
-        fcntl.flock(status, mode | fcntl.LOCK_NB)
-        return
+        fcntl.flock(status, _MODES[exclusive] | fcntl.LOCK_NB)
     except BlockingIOError:
-        pass
+        return False
+    return True
+
+
+def _lock(execution: Execution, entry: str, status: IO[str], exclusive: bool) -> None:
+    if _try_lock(status, exclusive):
+        return
     # We hold the evaluation lock, which a running step of ours needs before it can give up its
     # cache lock. That step may hold the lock that we want, or another run may hold it while it
     # waits for that step's. Blocking here would deadlock in both cases, so we come back later.
-    ours = (execution.cache_locks.get(status.name), *execution.cache_locks.values())
+    ours = (execution.cache_locks.get(entry), *execution.cache_locks.values())
     if execution.eval_lock and (held := next((o for o in ours if o and not o.closed), None)):
         status.close()
         raise _ComeBackAfter(held)
+    wait_for_lock(execution, status, exclusive)
+
+
+def wait_for_lock(execution: Execution, status: IO[str], exclusive: bool) -> None:
+    """Another run may hold the lock for hours, so the waiting is left to a thread.
+
+    If the run is cancelled or the execution is abandoned, it closes the file and raises.
+    """
+    if _try_lock(status, exclusive):
+        return
     # The other run may be waiting for one of these, and then neither of us would ever go on.
-    while execution.uncached:
-        execution.uncached.popitem()[1].close()
-    woken = threading.Event()
+    with contextlib.suppress(KeyError):
+        while True:
+            execution.uncached.popitem()[1].close()
+    woken, mode = threading.Event(), _MODES[exclusive]
     waiting = lock_in_background(status.fileno(), lambda fd: fcntl.flock(fd, mode), woken.set)
     unsubscribe = execution.run.cancellation.subscribe(woken.set)
+    execution.waits.add(woken)
     try:
-        woken.wait()
+        if not execution.abandoned:
+            woken.wait()
         execution.run.check()
+        if not waiting.done():
+            raise WorkflowException(f"not started: {execution.abandoned}")
         waiting.result()
     except BaseException:
         status.close()
         raise
     finally:
+        execution.waits.discard(woken)
         unsubscribe()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from contextvars import ContextVar
 from typing import IO, Any
 
 from ...client import context
 from ...client.popen import StepPopen
 from ...client.run import Run
+from .cache_entries import Hold, Name
 from .scratch import Scratch
 
 executing: ContextVar[Execution | None] = ContextVar("cwl_cleanup execution", default=None)
@@ -26,9 +28,14 @@ class Execution:
         self.eval_lock: Any = None
         """Set under the parallel executor alone."""
         self.cache_locks: dict[str, IO[str]] = {}
-        """The status files of the cache entries that our steps are writing, by path."""
+        """The status files of the cache entries that our steps are writing, by entry."""
         self.uncached: dict[str, IO[bytes]] = {}
         """The same for entries that only this execution may use. They stay locked until it ends."""
+        self.used_entries: dict[str, set[Name] | None] = {}
+        """The entries that were hits or have become so, with their links once those are known."""
+        self.holds: dict[str, Hold] = {}
+        self.waits: set[threading.Event] = set()
+        """One for each wait for a lock. It is set if the execution is abandoned."""
 
     @classmethod
     def current(cls) -> Execution | None:
@@ -43,6 +50,8 @@ class Execution:
         self.abandoned = self.abandoned or reason
         for process in list(self.running):
             process.stop(reason)
+        for wait in list(self.waits):
+            wait.set()
 
     def unlock_cache(self) -> None:
         """A traceback could keep these files, and their locks, alive."""

@@ -22,7 +22,7 @@ from ...client.run import Run, open_runs
 from ...core.text import printable
 from ...system import system
 from .. import patching, spawning
-from . import cache, hint, memory, outputs, scratch, secrets
+from . import cache, hint, in_place, memory, outputs, scratch, secrets
 from .execution import Execution
 
 if TYPE_CHECKING:
@@ -74,12 +74,18 @@ def _execute(
         execution.run.check()  # This callback is what marks the cache entry a success.
         secrets.remove(execution.run, job, outputs)
         step.judge(status == "success")
-        if status == "success" and step.process and (doubt := step.process.step.doubt):
-            is_cached = cache.leave_out(execution, job.outdir)
+        doubt = status == "success" and step.process and step.process.step.doubt
+        if doubt:
             text = f"step {job.name}: {doubt}, so its outputs may be incomplete"
-            execution.run.warn(printable(text + "; it is not cached" * is_cached))
+            if step.entry:
+                step.entry.leave_out()
+                text += "; it is not cached"
+            execution.run.warn(printable(text))
         if report:
             report(outputs, status)
+        step.has_succeeded = status == "success" and not doubt
+        if step.entry and not doubt and step.is_over():
+            step.entry.finish(step.has_succeeded)
 
     job.output_callback, job.timelimit = report_unless_cancelled, None
     token, in_step = _starting.set(step), scratch.before_spawn.set(True)
@@ -121,6 +127,9 @@ class ToolStep:
         monitor: Any,
     ) -> None:
         self.process: StepPopen | None = None
+        self.entry: cache.StepEntry | None = None
+        self.has_succeeded = False
+        self._cachedir = context.cachedir
         self._execution = execution
         self._job = job
         self._env = env
@@ -153,7 +162,8 @@ class ToolStep:
         ]
         if execution.abandoned:
             raise WorkflowException(f"not started: {execution.abandoned}")
-        spec = self.spec._replace(outputs=outputs.describe(job))
+        files = outputs.describe(job)
+        spec = self.spec._replace(outputs=files, locks=self._hold_cache(files["in_place"]))
         if options.get("env") is None:  # It is a job script.
             spec = spec._replace(tool_env=dict(self._env))
         self.process = execution.run.spawn(spec, argv, **options)
@@ -165,6 +175,23 @@ class ToolStep:
         if execution.abandoned:
             self.process.stop(execution.abandoned)
         return self.process
+
+    def _hold_cache(self, updated: list[str]) -> list[int]:
+        """The locks of the entries that the step writes to: its own, and those that it updates."""
+        job, locks = self._job, []
+        if entry := cache.StepEntry.of(self._execution, job.outdir):
+            self.entry = entry
+            self._undo.callback(entry.close)
+            locks.append(entry.lock)
+        if updated and self._cachedir:
+            update = in_place.Update(self._execution, job.name, self._cachedir, job.outdir)
+            self._undo.callback(lambda: update.end(self.has_succeeded, self.is_over()))
+            locks += update.begin(updated)
+        return locks
+
+    def is_over(self) -> bool:
+        """Whether the step never started, or a keeper has seen it end."""
+        return self.process is None or self.process.step.status is not None
 
     def monitor(self, process: StepPopen) -> None:
         """Blocks until the step is over. Raises WorkflowException if it was abandoned."""

@@ -1,7 +1,6 @@
 """No ending costs a finished step's output."""
 
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -124,14 +123,5 @@ def test_a_rerun_works_though_the_cancelled_step_left_read_only_directories(ordi
         run.wait_ready()
         end(trial, run, ending)
         ended(trial.start(argv))
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="this needs a file of another user")
-def test_a_rerun_works_though_a_container_left_roots_files(ordinary_user):
-    with Trial(ordinary_user) as trial:
-        argv = [*RUN, "cwltool", "--cachedir=cache", tool(trial, "true")]
-        ended(trial.start(argv))
-        (status,) = trial.directory.glob("cache/*.status")
-        status.write_text("")
-        (status.with_suffix("") / "roots/inner").mkdir(parents=True)
-        assert "could not remove an old cache entry" in ended(trial.start(argv)).stderr
+        (aside,) = trial.directory.glob("cache/*.unremovable-*")
+        assert (aside / "db").stat().st_mode & 0o777 == 0o555
