@@ -22,7 +22,7 @@ from ...system import system
 from ...system.deletion import Proof, delete
 from ...system.locks import lock_in_background
 from .. import patching
-from . import cache_entries
+from . import cache_entries, dead_writers
 from .execution import Execution
 
 _MODES = {False: fcntl.LOCK_SH, True: fcntl.LOCK_EX}
@@ -100,9 +100,7 @@ def _lock_to_write(original: Callable[[IO[str]], None], status: IO[str]) -> None
     # If only the directory had been removed, "success" would vouch for whatever a cancel leaves.
     status.truncate(0)
     if os.path.lexists(entry):
-        # If a runner, its warden and its keeper were all killed, we have the lock while their
-        # tool may still write here. That may have happened since our run began.
-        execution.run.reap_colliding(cache=os.path.dirname(entry))
+        dead_writers.reap(execution.run, entry)
         _empty_entry(execution, entry)
 
 
