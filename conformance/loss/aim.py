@@ -5,6 +5,7 @@ the kernel's directory notification sends the runner STOP from within each call 
 watched directory. We see what has changed, and continue the runner unless that is the stage.
 """
 
+import contextlib
 import fcntl
 import os
 import stat
@@ -32,7 +33,6 @@ DeliveryStage = Literal[
 """A copy is stamped when it gets its source's times. A name goes by a removal or by a rename."""
 
 _CHANGES = fcntl.DN_CREATE | fcntl.DN_MODIFY | fcntl.DN_ATTRIB | fcntl.DN_DELETE
-_SLOW_CHANGE, _SLOW_SPELL = 0.15, 3.0
 
 _Listing = dict[str, os.stat_result]
 
@@ -42,8 +42,8 @@ class Aim:
     stage: DeliveryStage
     count: int = 1
     """The blow comes when the stage is seen for this time."""
-    slow_disk: bool = False
-    """After the blow each change takes a while, so that a deadline passes during delivery."""
+    stalls: bool = False
+    """After the blow the disk stalls, so that a deadline passes in the middle of delivery."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _View:
 
 
 class Watch:
-    """Make it while the last step waits. On leaving the `with` block, the runner runs freely."""
+    """Make it while the last step waits. After the `with` block it stops the runner no more."""
 
     def __init__(
         self, run: Run, lab: Path, sources: Sequence[Path], results: Mapping[Path, bytes]
@@ -67,13 +67,13 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop_watching()
-        self._run.signal(SIGCONT)
+        while self._watched:
+            os.close(self._watched.popitem()[1])
 
     def halt_at(self, aim: Aim) -> bool:
         """True with the runner stopped at that stage, and False if it has exited without it."""
         seen, deadline = 0, time.monotonic() + PATIENCE
-        while self._wait_stopped(deadline):
+        while wait_stopped(self._run.pid, deadline):
             before, self._view = self._view, self._look()
             seen += aim.stage in self._stages(before, self._view)
             if seen == aim.count:
@@ -83,50 +83,23 @@ class Watch:
             raise NeverHappened("the runner hung during delivery")
         return False
 
-    def slow_down(self) -> None:
-        deadline = time.monotonic() + _SLOW_SPELL
-        while self._wait_stopped(deadline) and not self._run.exited(within=_SLOW_CHANGE):
-            self._look()
-            self._run.signal(SIGCONT)
-
-    def stop_watching(self) -> None:
-        while self._watched:
-            os.close(self._watched.popitem()[1])
-
-    def is_halted(self) -> bool:
-        runner = look_up(self._run.pid)
-        return runner is not None and runner.state == "T"
-
-    def _wait_stopped(self, deadline: float) -> bool:
-        began = time.monotonic()
-        while (now := time.monotonic()) < deadline and (runner := look_up(self._run.pid)):
-            if runner.state == "T":
-                return True
-            time.sleep(min(0.02, 0.0003 + (now - began) / 4))
-        return False
-
     def _look(self) -> _View:
         targets = dict(walk(self._lab))
         sources = {path: status for root in self._sources for path, status in walk(root)}
-        for listing, changes in (targets, _CHANGES), (sources, fcntl.DN_DELETE):
-            for path, status in listing.items():
-                if stat.S_ISDIR(status.st_mode):
-                    self._watch(path, (status.st_dev, status.st_ino), changes)
+        self._watch(targets, _CHANGES)
+        self._watch(sources, fcntl.DN_DELETE)
         # No earlier result has the size of the output that replaces it.
         sizes = (p.is_file() and p.stat().st_size == len(data) for p, data in self._results.items())
         return _View(targets, sources, sum(sizes))
 
-    def _watch(self, directory: str, identity: tuple[int, int], changes: int) -> None:
-        if identity in self._watched:
-            return
-        try:
-            self._watched[identity] = descriptor = os.open(directory, os.O_RDONLY)
-        except FileNotFoundError:  # Only the runner is stopped, and a warden removes things too.
-            return
-        # The owner is set first. Otherwise F_NOTIFY would make us the owner, and stop the judge.
-        fcntl.fcntl(descriptor, fcntl.F_SETOWN, self._run.pid)
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, SIGSTOP)
-        fcntl.fcntl(descriptor, fcntl.F_NOTIFY, changes | fcntl.DN_MULTISHOT)
+    def _watch(self, listing: _Listing, changes: int) -> None:
+        for path, status in listing.items():
+            key = (status.st_dev, status.st_ino)
+            if stat.S_ISDIR(status.st_mode) and key not in self._watched:
+                # Only the runner is stopped, and a warden removes things too.
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    self._watched[key] = descriptor = os.open(path, os.O_RDONLY)
+                    stop_on_change(descriptor, changes, self._run.pid)
 
     def _stages(self, before: _View, after: _View) -> Iterator[DeliveryStage]:
         if after.targets.keys() - before.targets.keys():
@@ -146,3 +119,25 @@ class Watch:
                     yield "data is written"
                 elif new.st_mtime_ns < old.st_mtime_ns:
                     yield "copy is stamped"
+
+
+def stop_on_change(directory: int, changes: int, pid: int) -> None:
+    """Until the descriptor is closed. A negative pid stands for a process group."""
+    # The owner is set first. Otherwise F_NOTIFY would make us the owner, and stop the judge.
+    fcntl.fcntl(directory, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(directory, fcntl.F_SETSIG, SIGSTOP)
+    fcntl.fcntl(directory, fcntl.F_NOTIFY, changes | fcntl.DN_MULTISHOT)
+
+
+def is_stopped(pid: int) -> bool:
+    process = look_up(pid)
+    return process is not None and process.state == "T"
+
+
+def wait_stopped(pid: int, deadline: float) -> bool:
+    began = time.monotonic()
+    while (now := time.monotonic()) < deadline and (process := look_up(pid)):
+        if process.state == "T":
+            return True
+        time.sleep(min(0.02, 0.0003 + (now - began) / 4))
+    return False

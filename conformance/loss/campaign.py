@@ -64,7 +64,7 @@ def features(scene: Scene) -> set[str]:
         "a cache": scene.cached,
         "a step in place": any(step.in_place for step in scene.workflow.steps),
         "an aim": scene.aim,
-        "a slow disk": scene.aim and scene.aim.slow_disk,
+        "a stalling disk": scene.aim and scene.aim.stalls,
         f"rerun: {scene.rerun}": scene.rerun,
         "user: tmux": work.tmux_step is not None,
         "user: /dev/shm": work.shared_memory,

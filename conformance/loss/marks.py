@@ -1,4 +1,4 @@
-"""How the tools and the judge wait for each other: files one way, and named pipes the other."""
+"""How the tools and the judge wait for each other: by files, and by pipes that wake a tool."""
 
 import functools
 import os
@@ -22,9 +22,13 @@ class Marks:
             self._gates[name] = os.open(path, os.O_RDWR)
             trial.defer(functools.partial(os.close, self._gates[name]))
 
-    def open_gate(self, name: str, status: int = 0) -> None:
-        """The tool that waits there goes on, or exits with a status that is not 0."""
-        os.write(self._gates[name], b"%d\n" % status)
+    def open_gate(self, name: str) -> None:
+        (self.directory / f"{name}.open").touch()
+        os.write(self._gates[name], b"\n")
+
+    def fail_at_gate(self) -> None:
+        """The next tool to be let through exits with status 1."""
+        (self.directory / "fail").touch()
 
     def has(self, name: str) -> bool:
         return (self.directory / name).exists()

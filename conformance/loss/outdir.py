@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,8 +113,8 @@ class Lab:
             os.chown(path, -1, GROUP)
             path.chmod(0o2775 if is_directory else 0o660)
         elif kind == "ACL":
-            default = f",d:g:{GROUP}:rwx,d:o::---" * is_directory
-            _call("setfacl", f"--modify=u:{COLLEAGUE}:rwX{default}", path)
+            for which in ["access", "default"] if is_directory else ["access"]:
+                os.setxattr(path, f"system.posix_acl_{which}", _acl(0o7 if is_directory else 0o6))
 
     def _write(self, path: Path, data: bytes) -> None:
         for parent in reversed(path.parents):
@@ -133,8 +134,21 @@ class Lab:
 
     def _mount(self, point: Path, *arguments: str | Path) -> None:
         _call("mount", *arguments, point)
-        # A run may have moved the mount point's parent, and the namespace takes the mount anyway.
+        # If this fails, the mount still goes with the namespace.
         self._trial.defer(lambda: subprocess.run(["umount", "--lazy", point], check=False))
+
+
+def _acl(rights: int) -> bytes:
+    """In the kernel's format: the owner and the colleague have these rights, and others none."""
+    owner, named_user, group, mask, others = 0x01, 0x02, 0x04, 0x10, 0x20
+    entries = [
+        (owner, rights, -1),
+        (named_user, rights, COLLEAGUE),
+        (group, rights & 0o5, -1),
+        (mask, rights, -1),
+        (others, 0, -1),
+    ]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
 def _call(*argv: str | Path) -> None:

@@ -130,7 +130,7 @@ def _aim(draw: random.Random, is_copied: bool, has_moves: bool) -> Aim:
     }
     stage = _pick(draw, stages)
     count = 1 if stage == "all in place" else draw.choice([1, 1, 1, 2, 2, 3, 5])
-    return Aim(stage, count, slow_disk=draw.random() < 0.1)
+    return Aim(stage, count, stalls=draw.random() < 0.35 * is_copied)
 
 
 def _work(draw: random.Random, workflow: Workflow, ending: object, leaves_directory: bool) -> Work:

@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from signal import SIGKILL, SIGSTOP
+from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import Literal
 
 from ..chaos import ours
@@ -12,11 +13,12 @@ from ..endings import KILL, TERM, Ending
 from ..harness import NeverHappened, Outcome, Run, Trial
 from ..harness.run import new_interpreter
 from . import inventory
-from .aim import Aim, Watch
+from .aim import Aim, Watch, is_stopped
 from .marks import Marks
 from .outdir import Lab
 from .scene import Scene
 from .stage import Stage
+from .stall import stalled
 from .user import User
 
 Act = Literal["the run", "prune", "the rerun"]
@@ -114,7 +116,9 @@ class Side:
         elif scene.blow:
             self._strike(run)
         elif scene.ending != "time limit":
-            marks.open_gate("held", status=int(scene.ending == "failure"))
+            if scene.ending == "failure":
+                marks.fail_at_gate()
+            marks.open_gate("held")
             marks.open_gate("last")
 
     def _strike_in_delivery(self, run: Run, aim: Aim) -> None:
@@ -125,13 +129,13 @@ class Side:
             self._marks.open_gate("last")
             if not watch.halt_at(aim):
                 return
-            if not aim.slow_disk:
-                watch.stop_watching()
+        # Stock has no warden and no deadline, so a stall would change nothing for it.
+        wardens = ours.named(run.processes(), ours.WARDEN) if aim.stalls else []
+        with stalled(run, wardens[0], sources, self._lab.directory) if wardens else nullcontext():
             if cancel := self._strike(run):
                 # If the runner went on at once, it would finish before `cancel` had even started.
-                cancel.wait_until(lambda: not watch.is_halted() or cancel.exited(), "an effect")
-            if aim.slow_disk:
-                watch.slow_down()
+                cancel.wait_until(lambda: not is_stopped(run.pid) or cancel.exited(), "an effect")
+            run.signal(SIGCONT)
 
     def _strike(self, run: Run) -> Run | None:
         """Returns the `cancel` command, if that is the blow."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -21,7 +22,6 @@ THIS_CHECKOUT = Path(__file__).resolve().parents[2]
 
 _CLONE_NEWNS, _CLONE_NEWIPC = 0x20000, 0x8000000
 _FOR_TOOLS = ("bash", "sh", "chmod", "ln", "mkdir", "nohup", "sleep", "stat", "tail", "tmux")
-_FOR_JUDGE = ("mount", "umount", "setfacl")
 
 
 @dataclass(frozen=True)
@@ -37,21 +37,30 @@ def open_stage(product: Path = THIS_CHECKOUT, toil: bool = True) -> Iterator[Sta
 
     Play the scenes on this thread, or on threads that it starts afterwards.
     """
-    found = {name: shutil.which(name) for name in (*_FOR_TOOLS, *_FOR_JUDGE)}
+    found = {name: shutil.which(name) for name in _FOR_TOOLS}
     if missing := [name for name, path in found.items() if not path]:
         raise Unavailable(f"the scenes need {', '.join(missing)}")
     _enter_namespaces()
     with contextlib.ExitStack() as stack:
         programs = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loss-")))
         programs.chmod(0o755)
-        for name in _FOR_TOOLS:
-            (programs / name).symlink_to(str(found[name]))
+        for name, program in found.items():
+            (programs / name).symlink_to(str(program))
         launchers = {}
         for runner in ["cwltool", "toil"] if toil else ["cwltool"]:
             with mock.patch.dict(os.environ, {server.PRODUCT: str(product), server.RUNNER: runner}):
                 launchers[runner] = stack.enter_context(WarmServer.start(server.__name__)).launcher
         path = os.pathsep.join([str(programs), str(Path(sys.executable).parent)])
         yield Stage({"PATH": path, "PYTHONPATH": str(product)}, launchers)
+
+
+@contextlib.contextmanager
+def stage_on_a_thread(
+    product: Path = THIS_CHECKOUT, toil: bool = False
+) -> Iterator[tuple[Stage, Executor]]:
+    """For a caller that must stay in its own namespaces. It gives its scenes to the executor."""
+    with ThreadPoolExecutor(1) as thread, contextlib.ExitStack() as stack:
+        yield thread.submit(stack.enter_context, open_stage(product, toil)).result(), thread
 
 
 def _enter_namespaces() -> None:

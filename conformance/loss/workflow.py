@@ -161,15 +161,16 @@ def _stub(index: int) -> str:
     return f"stub{index}.txt"
 
 
-# Bash misses a signal that comes just before `read` blocks, so the read has a timeout.
+# Bash misses a signal that comes just before `read` blocks, so the read has a timeout. A read that
+# times out can swallow its line, so the pipe only wakes the tool, and a file lets it through.
 _FUNCTIONS = """\
 marks=${0%/*}
 is_first() { [ ! -e "$marks/again" ]; }
 pause() {
   is_first || return 0
   : >"$marks/$1"
-  until read -t 0.2 status <"$marks/$1.gate"; do :; done
-  [ "$status" = 0 ] || exit "$status"
+  until [ -e "$marks/$1.open" ]; do read -t 0.2 <"$marks/$1.gate"; done
+  [ ! -e "$marks/fail" ] || exit 1
 }
 trap '[ -z "$helper" ] || { kill -KILL $helper; wait $helper; } 2>/dev/null' EXIT"""
 
