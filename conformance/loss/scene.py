@@ -1,7 +1,7 @@
 """What a seed stands for: a workflow, a lived-in `--outdir`, a user at work, and an ending."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from signal import SIGHUP, SIGINT, SIGTERM
 from typing import Literal, TypeVar, get_args
 
@@ -15,7 +15,14 @@ T = TypeVar("T")
 
 Blow = Ending | Literal["cancel", "kill-all"]
 """Stock has no `cancel`, and gets TERM. It has no helpers either, so "kill-all" is a KILL."""
+AnyEnding = Blow | Literal["none", "failure", "time limit"]
+Rerun = Literal["afterwards", "at once"]
 
+_WITHOUT_BLOW: dict[str, AnyEnding] = {
+    "none": "none",
+    "failure": "failure",
+    "time limit": "time limit",
+}
 _BLOWS: dict[Blow, float] = {
     TERM: 5,
     Ending(SIGTERM, group=True): 1,
@@ -32,7 +39,7 @@ _BLOWS: dict[Blow, float] = {
 class Scene:
     seed: int
     workflow: Workflow
-    ending: Blow | Literal["none", "failure", "time limit"] = "none"
+    ending: AnyEnding = "none"
     aim: Aim | None = None
     """Without one, a blow comes while the held step waits."""
     outdir: Outdir = Outdir()  # noqa: RUF009
@@ -41,7 +48,7 @@ class Scene:
     launch: Literal["warm", "command"] = "warm"
     ordinary_user: bool = False
     cached: bool = False
-    rerun: Literal["afterwards", "at once"] | None = None
+    rerun: Rerun | None = None
     """A run that comes at once finds the killed one's tool still saving. A third follows it."""
 
     @property
@@ -54,16 +61,17 @@ class Scene:
 
 
 def make_scene(seed: int) -> Scene:
-    """Of any 100 seeds in a row, 4 run Toil and 1 starts the real command."""
+    """Of any 100 seeds in a row, 4 run Toil, 4 stall a long copy, and 1 starts the real command."""
     draw = random.Random(seed)
+    if seed % 25 == 20:
+        return _stalled_copy(seed, draw)
     toil = seed % 25 == 7
     plot = _pick(draw, {"none": 20, "failure": 4, "time limit": 8, "step": 30, "delivery": 38})
-    ending = _pick(draw, _BLOWS) if plot in ("step", "delivery") else plot
+    ending = _WITHOUT_BLOW.get(plot) or _pick(draw, _BLOWS)
     cached = not toil and draw.random() < 0.45
     is_killed = plot == "step" and ending in (KILL, "kill-all")
-    rerun = None
-    if cached:
-        rerun = _pick(draw, {None: 1, "afterwards": 2, "at once": 3 * is_killed})
+    reruns: dict[Rerun | None, float] = {None: 1, "afterwards": 2, "at once": 3 * is_killed}
+    rerun = _pick(draw, reruns) if cached else None
     workflow = _workflow(draw, toil, resumed=bool(rerun) and plot != "delivery")
     outdir = _outdir(draw, workflow)
     aim = None
@@ -84,6 +92,21 @@ def make_scene(seed: int) -> Scene:
         ordinary_user=draw.random() < 0.5,
         cached=cached,
         rerun=rerun,
+    )
+
+
+def _stalled_copy(seed: int, draw: random.Random) -> Scene:
+    """A cancel in the middle of a directory that has to be copied. Chance seldom brings it."""
+    workflow = Workflow((Step((Output("result0a", files=draw.randint(4, 8)),)),))
+    disk: Disk = draw.choice(["bind mount", "bind mount", "another"])
+    return Scene(
+        seed=seed,
+        workflow=workflow,
+        ending=draw.choice([TERM, Ending(SIGINT, group=True), "cancel"]),
+        aim=Aim(draw.choice(["data is written", "copy is stamped"]), draw.randint(2, 3), True),
+        outdir=replace(_outdir(draw, workflow), disk=disk),
+        ordinary_user=draw.random() < 0.5,
+        cached=draw.random() < 0.25,
     )
 
 
@@ -130,10 +153,12 @@ def _aim(draw: random.Random, is_copied: bool, has_moves: bool) -> Aim:
     }
     stage = _pick(draw, stages)
     count = 1 if stage == "all in place" else draw.choice([1, 1, 1, 2, 2, 3, 5])
-    return Aim(stage, count, stalls=draw.random() < 0.35 * is_copied)
+    return Aim(stage, count, stalls=draw.random() < 0.1 * is_copied)
 
 
-def _work(draw: random.Random, workflow: Workflow, ending: object, leaves_directory: bool) -> Work:
+def _work(
+    draw: random.Random, workflow: Workflow, ending: AnyEnding, leaves_directory: bool
+) -> Work:
     has_tmux = draw.random() < 0.25
     return Work(
         tmux_step=draw.randint(0, workflow.held) if has_tmux else None,

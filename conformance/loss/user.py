@@ -111,7 +111,7 @@ class User:
     def _work_in_tmux(self) -> None:
         """One window stays open. The other starts a job under nohup, and closes."""
         marks = self._marks.directory
-        pane, job = (["new", "-d", "bash", "-c", script, marks] for script in (_PANE, _JOB))
+        pane, job = (["new", "-d", "bash", "-c", script, str(marks)] for script in (_PANE, _JOB))
         self._start(*self._tmux, *pane, ";", *job).wait()
 
         def pids() -> list[int]:
