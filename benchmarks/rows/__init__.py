@@ -36,6 +36,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "hook": footprint.hook,
     "keeper": footprint.keeper,
     "ps-reap": registry.ps_and_reap,
+    "log": registry.log,
     "prune": registry.prune,
     "profile": profile.profile,
 }

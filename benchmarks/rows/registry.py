@@ -62,6 +62,21 @@ def ps_and_reap(bench: Bench) -> Iterator[Row]:
         yield Row(label(command, 10 * steps, 10 * past), samples, target)
 
 
+def _log(trial: Trial, past: int) -> float:
+    took, outcome = time_command(trial, ["cwl-cleanup", "log"])
+    if outcome.stdout.count("succeeded") != past:
+        raise Failed(f"log did not show all {past} runs:\n{outcome.stdout[:2000]}")
+    return took
+
+
+def log(bench: Bench) -> Iterator[Row]:
+    past = bench.size(10_000, 20)
+    with new_trial() as trial:
+        _fill_history(trial, past)
+        (samples,) = bench.alternate((partial(_log, trial, past), 5))
+    yield Row(f"`cwl-cleanup log`, {past:,} past runs", samples, Target("under", 1))
+
+
 def _keep_directories(trial: Trial, count: int) -> None:
     """One real report, made to say that its run kept that many directories of one file each."""
     succeed(trial.start(["cwl-cleanup", "run", "true"]))

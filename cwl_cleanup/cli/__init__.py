@@ -27,6 +27,7 @@ _COMMANDS = {
     "ps": "show what each run is running",
     "cancel": "cancel a run, and wait for the proof",
     "reap": "end what dead runs left",
+    "log": "list past runs",
     "report": "show how a run ended",
     "prune": "remove the outputs that ended runs kept",
     "doctor": "check the installation, and test it",
@@ -35,6 +36,7 @@ _EXAMPLES = """examples:
   cwl-cleanup run cwltool workflow.cwl job.yml
   cwl-cleanup ps
   cwl-cleanup cancel workflow.cwl
+  cwl-cleanup log
 """
 
 

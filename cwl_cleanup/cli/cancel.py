@@ -1,4 +1,4 @@
-"""Cancel a run from another terminal, and return when its teardown is confirmed.
+"""Cancel a run from another terminal or host, and return when its teardown is confirmed.
 
 It works on a runner that is stopped or hung. Exits 3 if anything could not be confirmed gone.
 """
@@ -8,22 +8,25 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from ..core import limits, settings, verdict
 from ..core.cause import CANCEL_COMMAND
 from ..core.errors import CleanupError
-from ..core.records import CancelRequest, ReportRecord, RunRecord
+from ..core.records import CancelRequest, LiveRun, ReportRecord, RunRecord
 from ..core.report import Report
 from ..core.steps import allowance
 from ..core.text import counted, listed, printable
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
-from ..system.registry_access import open_registry, run_state
+from ..system.registry_access import run_state
 from ..teardown.recover import recover
 from . import UNCONFIRMED_STATUS, lookup, output
 from .snapshot import open_steps
+from .view import View
 
 EXAMPLES = """examples:
   cwl-cleanup cancel 3f9a
@@ -32,6 +35,7 @@ EXAMPLES = """examples:
 """
 
 _RUNNER_EXITS_WITHIN = 3.0
+_LOOK_EVERY = 0.25
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,16 +46,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     grace = None if args.grace is None else settings.parse(settings.DURATION, args.grace, "--grace")
-    registry = open_registry(output.Problems())
-    run = _find(registry, args.run)
     reactor = Reactor()
+    view = View(reactor, output.Problems())
+    run, data = _find(view, args.run), None
     try:
         with _progress(wanted=not args.json) as show:
-            data = reactor.run(_cancel(reactor, registry, run, grace, show))
+            if afar := next((each.run for each in view.elsewhere if each.run is run), None):
+                reactor.run(_cancel_elsewhere(reactor, view, afar, grace))
+            else:
+                local = cast(RunRecord, run)
+                data = reactor.run(_cancel(reactor, view.registry, local, grace, show))
     except TimeoutError as error:
-        output.Problems()(str(error))
+        print(f"cwl-cleanup: {printable(str(error))}", file=sys.stderr)
         return UNCONFIRMED_STATUS
-    data = data or next(registry.reports(run["id"]), None)
+    data = data or view.report_of(run["id"])
     if data is None:
         output.Problems()(f"the report of run {run['id']}, which is missing")
         return UNCONFIRMED_STATUS
@@ -65,23 +73,48 @@ def main(args: argparse.Namespace) -> int:
     return UNCONFIRMED_STATUS if verdict.unconfirmed(data) else 0
 
 
-def _find(registry: Registry, wanted: str) -> RunRecord:
-    found = lookup.matches([run for run, _ in registry.runs()], wanted)
-    host = system.host_identity()
-    here = [run for run in found if run_state(run, host) != "foreign"]
-    if found and not here:
-        raise CleanupError(
-            printable(
-                f"run {found[0]['id']} is on {found[0]['host']}, or in another boot or pid "
-                "namespace; cancel it from there"
-            )
-        )
-    if not here:
-        raise CleanupError(f"no run on this node matches {wanted!r}; `cwl-cleanup ps` lists them")
+def _find(view: View, wanted: str) -> RunRecord | LiveRun:
+    shared = {each.run["id"]: each.run for each in view.elsewhere}
+    lost = {each.run["id"] for each in view.elsewhere if each.is_lost}
+    local = [run for run, _ in view.registry.runs() if run["id"] not in shared]
+    runs: list[RunRecord | LiveRun] = [*local, *shared.values()]
+    if not (found := lookup.matches(runs, wanted)):
+        raise CleanupError(f"no run matches {wanted!r}; `cwl-cleanup ps` lists them")
+    out_of_reach = lost | {run["id"] for run in local if run_state(run, view.here) == "foreign"}
+    reachable = [run for run in found if run["id"] not in out_of_reach]
+    if not reachable:
+        run = found[0]
+        text = f"is on {run['host']}, or in another boot or pid namespace; cancel it from there"
+        if run["id"] in lost:
+            text = f"is lost, so nothing can hear a cancel; run `cwl-cleanup reap` on {run['host']}"
+        raise CleanupError(printable(f"run {run['id']} {text}"))
     # A workflow of one tool has the same name as its one Toil job.
-    ids = {run["id"] for run in here}
-    tops = [run for run in here if run["leader"] not in ids]
+    ids = {run["id"] for run in reachable}
+    tops = [run for run in reachable if run["leader"] not in ids]
     return lookup.only_one(tops, wanted, "so nothing was cancelled")
+
+
+async def _cancel_elsewhere(
+    reactor: Reactor, view: View, run: LiveRun, grace: float | None
+) -> None:
+    """Leave a request for the run's own warden. Returns once the run has reported its end."""
+    shared, name = view.shared, f"run {run['id']} on {run['host']}"
+    assert shared
+    try:
+        shared.request_cancel(run["id"], CancelRequest(grace=grace))
+    except OSError as error:
+        raise CleanupError(printable(f"cannot leave a request for {name}: {error}")) from None
+
+    def has_heard() -> bool:
+        now = shared.run(run["id"])
+        return now is None or now["state"] == "cancelling"
+
+    if not await reactor.until(has_heard, reactor.after(limits.RUN_ANSWERS_WITHIN), _LOOK_EVERY):
+        raise TimeoutError(f"no answer came from {name}; it is cancelled if it ever reads this")
+    deadline = reactor.after(limits.run_is_over_within(max(run["allowance"], grace or 0)))
+    if not await reactor.until(lambda: not shared.run(run["id"]), deadline, _LOOK_EVERY):
+        raise TimeoutError(f"{name} has heard of the cancel, but no report has come from it")
+    shared.withdraw_request(run["id"])  # The run may have ended just before we wrote it.
 
 
 async def _cancel(
@@ -107,8 +140,8 @@ async def _cancel(
         if not await reactor.wait_exit(
             warden, reactor.after(limits.run_is_over_within(seconds + commands))
         ):
-            raise TimeoutError(f"run {run['id']}, whose teardown has not finished")
-        if data := next(registry.reports(run["id"]), None):
+            raise TimeoutError(f"the teardown of run {run['id']} has not finished")
+        if data := next(registry.history.reports(run["id"]), None):
             await _wait_for_runner(reactor, run)
             return data
     data = await recover(reactor, registry, run, folder, CANCEL_COMMAND, grace)

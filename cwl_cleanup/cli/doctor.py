@@ -82,7 +82,7 @@ def _settings() -> Iterator[Check]:
 def _registry() -> Iterator[Check]:
     problems: list[str] = []
     try:
-        registry = open_registry(problems.append, create=True)
+        registry = open_registry(problems.append)
         _try_writing(registry.live)
     except CleanupError as error:
         problem, _, remedy = str(error).partition("; ")
@@ -99,7 +99,9 @@ def _registry() -> Iterator[Check]:
 
 
 def _try_writing(directory: str) -> None:
-    """Permissions alone would not show a full disk."""
+    """Permissions alone would not show a full disk. The file has no name, so nothing stays."""
+    while not os.path.exists(directory) and os.path.dirname(directory) != directory:
+        directory = os.path.dirname(directory)
     try:
         with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
             file.write(b"{}")

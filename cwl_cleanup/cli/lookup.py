@@ -6,6 +6,7 @@ A cancel or a deletion cannot be undone, so only whole words match: `sample1` is
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -62,11 +63,15 @@ def one_of_each_meaning(found: Sequence[R], wanted: str) -> list[R]:
 def only_one(found: Sequence[R], wanted: str, consequence: str) -> R:
     """Raises CleanupError, which lists the candidates, if there are several."""
     if len(found) > 1:
-        lines = [
-            printable(f"  {run['id']}  {run['name']}  {' '.join(_places(run))}") for run in found
-        ]
+        lines = map(_candidate, found)
         raise CleanupError("\n".join([f"{wanted!r} could be any of these, {consequence}:", *lines]))
     return found[0]
+
+
+def _candidate(run: RunHeading) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run["started"]))
+    where = run["host"] + (f" job {job['id']}" if (job := run.get("job")) else "")
+    return printable("  ".join(["", run["id"], run["name"], when, where, *_places(run)]))
 
 
 def _is_path(wanted: str) -> bool:

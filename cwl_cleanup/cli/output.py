@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -21,6 +22,31 @@ Line = Sequence[Span | str]
 
 def is_terminal() -> bool:
     return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def width() -> int:
+    """The columns that a table may take. Piped output is as narrow as a terminal's default."""
+    return max(60, shutil.get_terminal_size().columns)
+
+
+def fits(lines: Iterable[Line]) -> bool:
+    """Whether no line would wrap. What is piped never does."""
+    lengths = (sum(len(s if isinstance(s, str) else s[0]) for s in line) for line in lines)
+    return not is_terminal() or max(lengths) <= width()
+
+
+def cut(line: Line) -> Line:
+    """As much of the line as fits, and then three dots."""
+    room, spans = width() - 3, []
+    for text, style in ((span, "") if isinstance(span, str) else span for span in line):
+        spans.append((text[:room], style))
+        room -= len(spans[-1][0])
+    return [*spans, "..."]
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, if it is longer than that."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-(most // 2 - 3) :]}"
 
 
 def show(lines: Iterable[Line]) -> None:
@@ -49,7 +75,7 @@ def summary(run: RunHeading, text: str) -> Line:
     return [(run["id"], "cyan"), (f" {run['name']}", "bold"), f": {text}"]
 
 
-def kept_lines(report: ReportRecord, most: int = 10) -> list[Line]:
+def kept_lines(report: ReportRecord, most: int = 3) -> list[Line]:
     """What the run kept, and how to resume it."""
     lines = kept.details(report, kept_outputs(report), most)
     return [[line[0].upper() + line[1:]] for line in lines]

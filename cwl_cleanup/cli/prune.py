@@ -2,7 +2,8 @@
 
 It shows their sizes, and asks first. Without a terminal it only lists them, unless --yes is given.
 It removes only what is proved to be the run's own and is unchanged since: never --outdir, the
-cache or a live run's files. Exits 3 if it could not remove something.
+cache or a live run's files. For what is on another node, --yes queues a small job there.
+Exits 3 if it could not remove something.
 """
 
 from __future__ import annotations
@@ -22,19 +23,21 @@ from ..core.text import counted, size
 from ..resources.files import notes
 from ..system import system
 from ..system.deletion import Proof, delete
+from ..system.entries import OnError
 from ..system.file_trees import Trees, disk_space, mount_above, mount_points
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
-from ..system.registry import Registry
-from ..system.registry_access import open_registry
-from . import UNCONFIRMED_STATUS, lookup, output
+from . import UNCONFIRMED_STATUS, lookup, output, prune_elsewhere
 from .kept_directory import why_it_stays
+from .view import Summary, View
 
 EXAMPLES = """examples:
   cwl-cleanup prune
   cwl-cleanup prune workflow.cwl
   cwl-cleanup prune --older-than 7d --yes
 """
+
+_ON_ANOTHER_HOST = "it is on that host"
 
 State = Literal["removable", "removed", "left", "failed", "absent"]
 Entry = tuple[ReportRecord, KeptOutput]
@@ -57,7 +60,7 @@ class Row(TypedDict):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", nargs="?", help=lookup.HELP)
+    parser.add_argument("run", metavar="RUN", nargs="*", help=lookup.HELP)
     parser.add_argument("--older-than", metavar="TIME", help="only runs that ended that long ago")
     parser.add_argument("--yes", action="store_true", help="remove without asking")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -67,17 +70,27 @@ def main(args: argparse.Namespace) -> int:
     given = args.older_than
     age = 0 if given is None else settings.parse(settings.DURATION, given, "--older-than")
     problems = output.Problems()
-    registry, reactor = open_registry(problems), Reactor()
-    reports = [r for r in _reports(registry, args.run) if time.time() - r["run"]["ended"] >= age]
+    reactor = Reactor()
+    view = View(reactor, problems)
+    registry = view.registry
+    found = [s for s in _summaries(view, args.run) if time.time() - s["run"]["ended"] >= age]
+    reports = [data for summary in found if summary["kept"] and (data := view.whole(summary))]
     # A Toil job's directory is in its own report and in its leader's.
     entries = {k["path"]: (report, k) for report in reports[::-1] for k in kept_outputs(report)}
 
     def visit(paths: list[str], remove: bool) -> dict[str, Row]:
         live = {run["id"] for run, _ in registry.runs()}
+        # Another host's registry cannot be asked whether the run has something left to reap.
+        away = (r for r in reports if r["run"]["host"] != view.here["host"])
+        live |= {report["run"]["id"] for report in away if report["unconfirmed"]}
         return reactor.run(_visit_all(reactor, [entries[path] for path in paths], live, remove))
 
     rows = visit(list(entries), remove=False)
     chosen = [path for path, row in rows.items() if row["state"] == "removable"]
+    elsewhere = defaultdict[str, set[str]](set)
+    for row in rows.values():
+        if row["why"] == _ON_ANOTHER_HOST and row["host"] and entries[row["path"]][1]["proof"]:
+            elsewhere[row["host"]].add(row["run"])
     if not args.json:
         output.show(_draw(rows, entries) or [["Nothing to prune."]])
     total = size(sum(rows[path]["bytes"] or 0 for path in chosen))
@@ -94,29 +107,54 @@ def main(args: argparse.Namespace) -> int:
         reactor.run(run_isolated(reactor, lambda tell: notes.remove_all([*gone, *cached], tell)))
     except OSError as error:
         problems(f"could not remove a nested run's note: {error}")
-    for report in reports:
-        if all(rows[k["path"]]["state"] in ("absent", "removed") for k in kept_outputs(report)):
-            registry.forget_kept(report)
+    _note_pruned(view, reports, set(gone), problems)
+    hosts = prune_elsewhere.on_other_hosts(elsewhere, submits=args.yes)
+    stores = prune_elsewhere.stores(reactor, (summary["run"] for summary in found))
     if args.json:
         listed = [row for row in rows.values() if row["state"] != "absent"]
-        output.show_json({"directories": listed, "skipped": list(problems.seen)})
+        fields = {"directories": listed, "other_hosts": hosts, "stores": stores}
+        output.show_json({**fields, "skipped": list(problems.seen)})
+    else:
+        output.show(prune_elsewhere.draw(hosts, stores, submits=args.yes))
     return UNCONFIRMED_STATUS if any(row["state"] == "failed" for row in rows.values()) else 0
 
 
-def _reports(registry: Registry, wanted: str | None) -> list[ReportRecord]:
+def _summaries(view: View, wanted: list[str]) -> list[Summary]:
     """A name or a place means every run that had it. A Toil leader's run includes its jobs."""
-    reports = list(registry.reports())
-    if wanted is None:
-        return reports
-    runs = lookup.matches([report["run"] for report in reports], wanted)
+    summaries = list(view.summaries())
+    ids = {run_id for word in wanted for run_id in _ids(view, summaries, word)}
+    return [s for s in summaries if not wanted or {s["run"]["id"], s["run"]["leader"]} & ids]
+
+
+def _ids(view: View, summaries: list[Summary], wanted: str) -> set[str]:
+    runs = lookup.matches([summary["run"] for summary in summaries], wanted)
     if not runs:
-        is_live = lookup.matches([run for run, _ in registry.runs()], wanted)
-        why = "has not ended" if is_live else "matches no run that has ended"
+        # With no shared home, a node has only the reports of the leader's jobs.
+        if any(summary["run"]["leader"] == wanted for summary in summaries):
+            return {wanted}
+        unended: list[RunHeading] = [run for run, _ in (*view.registry.runs(), *view.unreported)]
+        why = "has no report yet" if lookup.matches(unended, wanted) else "matches no ended run"
         raise CleanupError(f"{wanted!r} {why}, so nothing was removed")
     ids = {run["id"] for run in runs}
     tops = [run for run in runs if run["leader"] not in ids]
     lookup.only_one(lookup.one_of_each_meaning(tops, wanted), wanted, "so nothing was removed")
-    return [r for r in reports if r["run"]["id"] in ids or r["run"]["leader"] in ids]
+    return ids
+
+
+def _note_pruned(
+    view: View, reports: list[ReportRecord], gone: set[str], on_error: OnError
+) -> None:
+    """Afterwards no command on any host sends the user to those directories."""
+    for history in view.histories:
+        try:
+            known = {name.rpartition("-")[2].removesuffix(".json") for name in history.files()}
+            for report in reports:
+                if report["run"]["id"] in known and (paths := gone.intersection(report["kept"])):
+                    history.note_pruned(report["run"]["id"], view.here["host"], paths)
+                    if paths == set(report["kept"]):
+                        history.forget_kept(report)
+        except OSError as error:
+            on_error(f"noting what was pruned: {error}")
 
 
 async def _visit_all(
@@ -183,7 +221,7 @@ class _Visitor:
             return "left", "something is mounted there", None
         if not os.path.lexists(path):
             is_here = entry["host"] in (self._here, None)
-            return ("absent", None, 0) if is_here else ("left", "prune it on that host", None)
+            return ("absent", None, 0) if is_here else ("left", _ON_ANOTHER_HOST, None)
         tree = dict(self._trees.walk(path))
         space = disk_space(tree.values())
         if self._live & {run["id"], run["leader"]}:
@@ -206,8 +244,9 @@ def _draw(rows: dict[str, Row], entries: dict[str, Entry]) -> list[output.Line]:
     lines: list[output.Line] = []
     here, last = system.host_identity()["host"], None
     for path, row in rows.items():
-        if row["state"] != "absent":
-            report, entry = entries[path]
+        report, entry = entries[path]
+        # A cache is named once, and not entry by entry.
+        if row["state"] != "absent" and not (entry["in_cache"] and report["run"].get("cache")):
             if report is not last:
                 ago = output.duration(time.time() - report["run"]["ended"])
                 lines.append(output.summary(report["run"], f"ended {ago} ago"))

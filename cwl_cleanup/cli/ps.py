@@ -1,22 +1,23 @@
-"""Show each run on this node as a tree: steps, then processes, containers and batch jobs.
+"""Show your runs on every host. One on this node is a tree of steps, processes and containers.
 
 An orphaned run has lost its runner; `cwl-cleanup reap` ends what it left. A stopped run's runner is
 suspended, as by Ctrl-Z. CPU is the time used so far by the processes that are running now.
+A lost run's job or host has gone, and it never reported its end.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
-import shutil
 from collections.abc import Iterator
 
-from ..core.text import size
+from ..core.text import counted, size
 from ..resources.kinds import KINDS
-from ..system.registry_access import open_registry
+from ..system.reactor import Reactor
 from . import output
 from .output import Line, Span
-from .snapshot import RunRow, StepRow, Usage, snapshot
+from .snapshot import BatchJobRow, RunRow, StepRow, Usage, on_every_host
+from .view import View
 
 EXAMPLES = """examples:
   cwl-cleanup ps
@@ -29,6 +30,7 @@ _STYLES = {
     "cancelling": "yellow",
     "orphaned": "bold red",
     "foreign": "dim",
+    "lost": "bold red",
 }
 _LONGEST_COMMAND = 200
 
@@ -41,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     problems = output.Problems()
-    runs = snapshot(list(open_registry(problems).runs()))
+    runs = on_every_host(View(Reactor(), problems))
     if args.json:
         output.show_json({"runs": runs, "skipped": list(problems.seen)})
     else:
@@ -62,36 +64,53 @@ def draw(runs: list[RunRow], every_kind: bool = False) -> list[Line]:
 
 
 def _run(run: RunRow, jobs: dict[str, list[RunRow]], every_kind: bool) -> Node:
-    where = (
-        f"on {run['host']}, or another boot or pid namespace" if run["state"] == "foreign" else ""
-    )
     label = [
         (run["id"], "cyan"),
-        (f" {run['name']} ", "bold"),
+        (f" {output.shortened(run['name'], output.width() - 52)} ", "bold"),
         (run["state"], _STYLES[run["state"]]),
-        (f" ({where or 'pid ' + str(run['pid'])})", "dim"),
     ]
-    below = [
-        *map(_step, run["steps"]),
-        *(_run(job, {}, every_kind) for job in jobs.get(run["id"], ())),
-    ]
+    is_here = run["silent_for"] is None
+    below: list[Node] = [([(_whereabouts(run), "dim")], None, [])] if not run["leader"] else []
+    below += (_step(step, is_here) for step in run["steps"])
+    below += (_run(job, {}, every_kind) for job in jobs.get(run["id"], ()))
+    below += (([(_batch_job(job), "")], None, []) for job in run["batch_jobs"])
     for resource in run["resources"]:
         kind = KINDS.get(resource["kind"])
-        if every_kind or kind is None or kind.is_shown_by_ps:
+        is_shown = every_kind or kind is None or kind.is_shown_by_ps
+        if is_shown and not (resource["kind"] == "batch-job" and run["batch_jobs"]):
             below.append(([(resource["description"], "")], None, []))
     return label, run, below
 
 
-def _step(step: StepRow) -> Node:
+def _whereabouts(run: RunRow) -> str:
+    parts = [f"on {run['host']}", f"job {job['id']}" if (job := run.get("job")) else ""]
+    if run["state"] == "foreign":
+        parts.append("or in another boot or pid namespace")
+    elif run["state"] == "lost":
+        parts.append(f"last seen {output.duration(run['silent_for'] or 0)} ago")
+    elif not job:
+        parts.append(f"pid {run['pid']}")
+    return ", ".join([*filter(None, parts), f"{counted(run['finished_steps'], 'step')} finished"])
+
+
+def _batch_job(job: BatchJobRow) -> str:
+    words = [
+        f"{job['scheduler']} job {job['id'] or '(being submitted)'}",
+        job["step"],
+        job["state"],
+    ]
+    return " ".join(filter(None, [*words, job["node"] and f"on {job['node']}"]))
+
+
+def _step(step: StepRow, is_here: bool) -> Node:
     nodes: dict[int, Node] = {}
     below: list[Node] = []
-    width = shutil.get_terminal_size().columns - 45 if output.is_terminal() else _LONGEST_COMMAND
     for process in step["processes"]:
         command = " ".join(" ".join(process["command"]).split()) or process["name"]
         if step["role"] == "evaluator":
             command = command.partition(" --eval ")[0]  # the rest is our own script
-        if len(command) > max(width, 20):
-            command = command[: max(width, 20) - 3] + "..."
+        if len(command) > _LONGEST_COMMAND:
+            command = command[: _LONGEST_COMMAND - 3] + "..."
         node = nodes[process["pid"]] = ([(f"{process['pid']} ", "dim"), (command, "")], process, [])
         (nodes[process["parent"]][2] if process["parent"] in nodes else below).append(node)
     for container in step["containers"]:
@@ -100,7 +119,7 @@ def _step(step: StepRow) -> Node:
     below += (([(held["description"], "magenta")], None, []) for held in step["resources"])
     return (
         [("step " if step["role"] == "tool" else f"{step['role']} ", "dim"), (step["name"], "")],
-        step,
+        step if is_here else None,
         below,
     )
 
@@ -115,6 +134,9 @@ def _lines(root: Node) -> Iterator[Line]:
         if figures:
             times = map(output.duration, (figures["age"], figures["cpu"]))
             cells = [*times, size(figures["memory"])]
-        yield [" ".join(f"{cell:>7}" for cell in cells) + "  ", (branch, "dim"), *label]
+            if figures.get("silent_for") is not None:  # Only its own host can tell.
+                cells[1:] = "-", "-"
+        line: Line = [" ".join(f"{cell:>7}" for cell in cells) + "  ", (branch, "dim"), *label]
+        yield line if output.fits([line]) else output.cut(line)
         pending += ((last, trunk + elbow, trunk + "   ") for last in below[-1:])
         pending += ((other, trunk + tee, trunk + bar) for other in reversed(below[:-1]))

@@ -7,28 +7,33 @@ confirmed gone, or an entry could not be read; that stays in the registry for th
 from __future__ import annotations
 
 import argparse
+import contextlib
 import glob
 from collections.abc import Mapping
 from typing import cast
 
-from ..core import settings, verdict
+from ..core import limits, settings, verdict
 from ..core.records import Outcome, ReportRecord, ResourceRecord, RunRecord
 from ..core.report import Report, describe
 from ..resources.files import directories, scratch
 from ..system import system
+from ..system.entries import ignore
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
-from ..system.registry_access import open_registry
+from ..system.registry_access import open_registry, run_state
 from ..teardown import labelled
 from ..teardown.recover import orphans, recover
 from . import UNCONFIRMED_STATUS, output, ps
 from .output import Line
 from .snapshot import is_a, snapshot
+from .view import View, lost_report
 
 EXAMPLES = """examples:
   cwl-cleanup reap --dry-run
   cwl-cleanup reap --grace 0
 """
+
+_REGISTRY_IS_GONE = "it never reported its end, and its registry entry has gone"
 
 _Result = tuple[Mapping[str, object], list[Line]]
 """The same facts as JSON fields and as text."""
@@ -44,6 +49,8 @@ def main(args: argparse.Namespace) -> int:
     grace = None if args.grace is None else settings.parse(settings.DURATION, args.grace, "--grace")
     problems = output.Problems()
     registry, reactor = open_registry(problems), Reactor()
+    if not args.dry_run:
+        _report_the_lost(reactor)
     fields, lines = reactor.run(
         _preview(reactor, registry) if args.dry_run else _reap(reactor, registry, grace)
     )
@@ -52,6 +59,18 @@ def main(args: argparse.Namespace) -> int:
     else:
         output.show(lines or [["Nothing to reap."]])
     return UNCONFIRMED_STATUS if fields["unconfirmed"] or problems.seen else 0
+
+
+def _report_the_lost(reactor: Reactor) -> None:
+    """For this host's runs that other hosts still wait to hear of, and that left no registry."""
+    view = View(reactor, ignore)
+    for run, silent_for in view.unreported:
+        is_rebooted = run["boot"] != view.here["boot"] and silent_for > limits.LOST_AFTER
+        is_dead = run_state(run, view.here) != "foreign" and not system.find(run["warden"])
+        if view.shared and run["host"] == view.here["host"] and (is_rebooted or is_dead):
+            data = view.report_of(run["id"]) or lost_report(run, silent_for, _REGISTRY_IS_GONE)
+            with contextlib.suppress(OSError):  # Then it goes on showing as lost.
+                view.shared.finish(data)
 
 
 async def _preview(reactor: Reactor, registry: Registry) -> _Result:

@@ -10,14 +10,16 @@ import time
 from collections import Counter, defaultdict
 
 from ..core import verdict
-from ..core.cause import signal_name
+from ..core.cause import FOUND_DEAD, signal_name
 from ..core.errors import CleanupError
-from ..core.records import ReportRecord, StepRow
+from ..core.records import ReportRecord, RunHeading, StepRow
+from ..core.report import Report
 from ..core.text import counted, listed, size
-from ..system.registry import Registry
-from ..system.registry_access import open_registry
-from . import UNCONFIRMED_STATUS, lookup, output, timeline
+from ..system.reactor import Reactor
+from ..system.registry_access import run_state
+from . import UNCONFIRMED_STATUS, endings, lookup, output, queue, timeline
 from .output import Line
+from .view import Summary, View
 
 EXAMPLES = """examples:
   cwl-cleanup report
@@ -35,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    data = _find(open_registry(output.Problems()), args.run)
+    data = _with_schedulers_reason(_find(View(Reactor(), output.Problems()), args.run))
     if args.json:
         output.show_json(data)
     else:
@@ -43,31 +45,50 @@ def main(args: argparse.Namespace) -> int:
     return UNCONFIRMED_STATUS if verdict.unconfirmed(data) else 0
 
 
-def _find(registry: Registry, wanted: str | None) -> ReportRecord:
+def _find(view: View, wanted: str | None) -> ReportRecord:
     """Of runs that had one name, or ran in one place, the latest."""
-    found: dict[str, ReportRecord] = {}
-    for data in registry.reports():
-        run = data["run"]
+    lost = {data["run"]["id"]: data for data in view.lost_reports()}
+    found: dict[str, Summary] = {}
+    for summary in view.summaries():
+        run = summary["run"]
         if not wanted or lookup.matches([run], wanted):
+            found[run["id"]] = summary
             if not run["leader"] and wanted in (None, "", run["id"], run["name"]):
-                return data
-            found.setdefault(run["id"], data)
-    runs = [data["run"] for data in found.values()]
+                break
+    runs = [data["run"] for data in found.values()] + [data["run"] for data in lost.values()]
+    runs.sort(key=lambda run: run["ended"], reverse=True)
     runs = lookup.matches(runs, wanted) if wanted else runs
-    # A Toil job's report is shown only if this node has none of a whole run.
+    # A Toil job's report is shown only if there is none of a whole run.
     runs = [run for run in runs if not run["leader"] or run["id"] == wanted] or runs[:1]
     if runs and wanted:
         runs = [lookup.only_one(lookup.one_of_each_meaning(runs, wanted), wanted, "so give more")]
-    if runs:
-        return found[runs[0]["id"]]
-    if wanted and lookup.matches([run for run, _ in registry.runs()], wanted):
-        raise CleanupError(f"{wanted!r} has no report yet; `cwl-cleanup ps` shows its state")
+    if runs and (data := lost.get(runs[0]["id"]) or view.whole(found[runs[0]["id"]])):
+        return data
+    local = [run for run, _ in view.registry.runs()]
+    unended: list[RunHeading] = [*local, *(each.run for each in view.elsewhere)]
+    if unended := lookup.matches(unended, wanted) if wanted else unended:
+        is_dead = any(run in unended and run_state(run, view.here) == "orphaned" for run in local)
+        advice = (
+            "it has died, and `cwl-cleanup reap` writes one" if is_dead else "see `cwl-cleanup ps`"
+        )
+        raise CleanupError(f"{wanted or unended[-1]['name']!r} has no report yet; {advice}")
     raise CleanupError(f"no report matches {wanted!r}" if wanted else "no run has ended yet")
+
+
+def _with_schedulers_reason(data: ReportRecord) -> ReportRecord:
+    """The run itself never hears whether it was its time limit, its memory or `scancel`."""
+    job, cause = data["run"].get("job"), data["cause"]
+    if job and cause["kind"] in ("lost", "runner-died", "signal"):
+        for state in queue.states([job]).values():
+            if state.has_ended and state.word:
+                cause["detail"] += f"; its job {job['id']} ended as {state.word}"
+    return data
 
 
 def _draw(data: ReportRecord) -> list[Line]:
     run, steps = data["run"], data.get("steps", [])
     where = f" by {run['user']}" if run.get("user") else ""
+    where = f", job {own['id']},{where}" if (own := run.get("job")) else where
     where += f" in {run['directory']}" if run.get("directory") else ""
     failed = [step for step in steps if step["state"] == "failed"]
     lines: list[Line] = [
@@ -88,27 +109,31 @@ def _draw(data: ReportRecord) -> list[Line]:
     lines += (
         [f"Spared {s['kind']} {s['name']} on {s['host']}: {s['why']}"] for s in data["spared"]
     )
-    lines += output.kept_lines(data)
+    lines += output.kept_lines(data, most=len(data["kept"]))
     doubts = list(map(output.doubt, verdict.unconfirmed(data)))
-    lines += doubts or [[("Nothing is unconfirmed.", "green")]]
+    lines += doubts or [[(_verdict(data), "green")]]
     return [*lines, *timeline.steps(data), *timeline.resources(data)]
 
 
 def _ending(data: ReportRecord) -> Line:
     cause, status = data["cause"], data.get("exit_status")
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(cause["at"]))
+    when = f"and last seen alive {when}" if _is_last_seen(data) else when
     rest = f" {when}, after {output.duration(cause['at'] - data['run']['started'])}"
     rest += "" if status is None else f", with exit status {status}"
     rest += "" if cause["kind"] == "finished" and status is not None else f": {cause['detail']}"
-    if cause["kind"] in ("runner-died", "warden-died"):
-        return [("Died", "bold red"), rest]
-    if cause["kind"] not in ("finished", "exception", "fail-fast"):
-        return [("Cancelled", "bold yellow"), rest]
-    if status == 0:
-        return [("Succeeded", "bold green"), rest]
-    # Without its status, a failed step does not tell how the run went: it may have been retried.
-    has_failed = status or cause["kind"] != "finished"
-    return [("Failed", "bold red") if has_failed else ("Ended", "bold"), rest]
+    word = endings.word(cause, status)
+    return [(word.capitalize(), endings.STYLES[word]), rest]
+
+
+def _is_last_seen(data: ReportRecord) -> bool:
+    return data["cause"]["kind"] == "lost" or data["cause"]["detail"].startswith(FOUND_DEAD.detail)
+
+
+def _verdict(data: ReportRecord) -> str:
+    """The last clause of the line that the run itself gave."""
+    clause = str(Report(data)).rpartition("; ")[2]
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def _failure(step: StepRow, here: str) -> str:

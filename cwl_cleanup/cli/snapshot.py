@@ -6,17 +6,29 @@ import time
 from typing import Literal, TypedDict, cast
 
 from ..core import verdict
-from ..core.records import ResourceRecord, RunHeading, RunRecord, StepRecord, StoredIdentity
+from ..core.records import (
+    QueuedStep,
+    ResourceRecord,
+    RunHeading,
+    RunRecord,
+    StepRecord,
+    StoredIdentity,
+)
 from ..core.report import heading
 from ..core.validation import Malformed
 from ..resources.batch import jobs as batch_jobs
+from ..resources.batch.records import queued_steps
 from ..resources.kinds import kind_of
-from ..system import system
+from ..system import step_log, system
 from ..system.interface import Process
 from ..system.process_table import ProcessTable
 from ..system.registry import RunFolder
 from ..system.registry_access import RunState, run_state
 from ..teardown import step_resources
+from . import queue
+from .view import Elsewhere, View
+
+_SHOWN_AS_LOST_FOR = 7 * 86400
 
 RunActivity = Literal["cancelling", "stopped"]
 
@@ -62,18 +74,21 @@ class StepRow(Usage):
     resources: list[ResourceRow]
 
 
-class BatchJobRow(TypedDict):
-    """It has no `id` while it is being submitted."""
+class BatchJobRow(QueuedStep):
+    """`state` and `node` are the scheduler's words, if it answers here."""
 
-    scheduler: str
-    id: str | None
+    state: str | None
+    node: str | None
 
 
 class RunRow(RunHeading, Usage):
     """One run. `pid` is its runner's."""
 
-    state: RunState | RunActivity
+    state: RunState | RunActivity | Literal["lost"]
     pid: int
+    finished_steps: int
+    silent_for: float | None
+    """For a run on another host: the seconds since its last sign of life."""
     steps: list[StepRow]
     batch_jobs: list[BatchJobRow]
     resources: list[ResourceRow]
@@ -97,6 +112,36 @@ def snapshot(runs: list[tuple[RunRecord, RunFolder]]) -> list[RunRow]:
     return [_run(run, folder, run_state(run, here), table) for run, folder in runs]
 
 
+def on_every_host(view: View) -> list[RunRow]:
+    """The same for all of this user's runs. It asks the schedulers about Toil's jobs."""
+    shared = {each.run["id"] for each in view.elsewhere}
+    runs = snapshot([pair for pair in view.registry.runs() if pair[0]["id"] not in shared])
+    runs += (_elsewhere(each) for each in view.elsewhere if each.silent_for < _SHOWN_AS_LOST_FOR)
+    jobs = [job for run in runs for job in run["batch_jobs"]]
+    states = queue.states(jobs)
+    for job in jobs:
+        if state := states.get((job["scheduler"], job["id"] or "")):
+            job["state"], job["node"] = (state.word or "ended").lower(), state.node
+    return sorted(runs, key=lambda run: run["started"])
+
+
+def _elsewhere(each: Elsewhere) -> RunRow:
+    run, unknown = each.run, Usage(age=0, cpu=0, memory=0)
+    empty = {"role": "tool", "processes": [], "containers": [], "resources": []}
+    return {
+        **heading(run),
+        **unknown,
+        "state": "lost" if each.is_lost else run["state"],
+        "pid": run["owner"][0],
+        "age": max(0, time.time() - run["started"]),
+        "finished_steps": run["finished_steps"],
+        "silent_for": each.silent_for,
+        "steps": [cast(StepRow, {**unknown, **empty, "name": name}) for name in run["running"]],
+        "batch_jobs": [{**job, "state": None, "node": None} for job in run["batch_jobs"]],
+        "resources": [],
+    }
+
+
 def _run(run: RunRecord, folder: RunFolder, state: RunState, table: ProcessTable) -> RunRow:
     if state == "foreign":
         table = ProcessTable(())
@@ -106,16 +151,18 @@ def _run(run: RunRecord, folder: RunFolder, state: RunState, table: ProcessTable
         for step, keeper in open_steps(folder)
     ]
     records = folder.resources().values()
-    jobs = (cast(batch_jobs.BatchJobRecord, r) for r in records if is_a(r, batch_jobs.KIND))
+    jobs = queued_steps(record for record in records if is_a(record, batch_jobs.KIND))
     return {
         **heading(run),
         "state": (_activity(run, owner) or state) if state == "live" else state,
         "pid": run["owner"][0],
         "age": time.time() - run["started"],
+        "finished_steps": step_log.read(folder).finished(),
+        "silent_for": None,
         "cpu": sum(step["cpu"] for step in steps) + (owner.cpu if owner else 0),
         "memory": sum(step["memory"] for step in steps) + (owner.memory if owner else 0),
         "steps": steps,
-        "batch_jobs": [{"scheduler": job["scheduler"], "id": job["id"]} for job in jobs],
+        "batch_jobs": [{**job, "state": None, "node": None} for job in jobs],
         "resources": [{"kind": r["kind"], "description": _describe(r)} for r in records],
     }
 

@@ -12,7 +12,7 @@ from ..core.text import counted, size
 from . import output
 from .output import Line, Span
 
-_WIDTH = 30
+_WIDTH = 20
 _OF_EACH_SORT = 5
 _MOST_RESOURCES = 15
 _STYLES = {"succeeded": "green", "failed": "bold red", "cancelled": "yellow"}
@@ -39,7 +39,7 @@ def steps(data: ReportRecord) -> list[Line]:
     rows: list[list[Span]] = [[(text, "bold") for text in heads]]
     if len(shown) < len(every):
         load, most = _load(every, zero, span)
-        texts = (f"(all {len(every):,})", load, "", "", "", f"up to {most} at once")
+        texts = (f"(all {len(every):,})", load, "", "", "", f"{most} at once")
         rows.append([(text, "dim") for text in texts])
     for step in sorted(shown, key=lambda step: step["started"]):
         first = min(max(0, int((step["started"] - zero) / span * _WIDTH)), _WIDTH - 1)
@@ -47,7 +47,7 @@ def steps(data: ReportRecord) -> list[Line]:
         style = _STYLES.get(step["state"], "")
         rows.append(
             [
-                (_shortened(step["name"], 28), ""),
+                (output.shortened(step["name"], output.width() - 60), ""),
                 (" " * first + ("━" if output.can_draw() else "=") * length, style),
                 (output.duration(step["seconds"]), ""),
                 ("-" if step["cpu"] is None else output.duration(step["cpu"]), ""),
@@ -70,21 +70,24 @@ def resources(data: ReportRecord) -> list[Line]:
     """What was sent to each resource, and when, counted from the run's end."""
     if not data["resources"]:
         return []
-    zero = data["cause"]["at"]
+    zero = data.get("reaped", data["cause"]["at"])
     times = [event["at"] for outcome in data["resources"] for event in outcome["events"]]
     span = max(max(times, default=zero) - zero, 0.01)
-    heads = ("RESOURCE", "STEP", _scale(f"{span:.2f}s"), "END", "SENT")
+    heads = ("RESOURCE", _scale(f"{span:.2f}s"), "END")
     rows: list[list[Span]] = [[(text, "bold") for text in heads]]
+    notes: dict[int, str] = {}
     for outcome in data["resources"][-_MOST_RESOURCES:]:
         ended_by = outcome["ended_by"] if verdict.is_gone(outcome) else None
         word, style = _ENDINGS.get(ended_by, (ended_by or "", ""))
-        sent = ", ".join(f"{e['action']} at {e['at'] - zero:+.2f}s" for e in outcome["events"][:-1])
-        name = _shortened(f"{outcome['kind']} {outcome['name']}", 44)
+        step = f" of {outcome['step']}" if outcome["step"] else ""
+        name = output.shortened(f"{outcome['kind']} {outcome['name']}{step}", output.width() - 40)
         bar = _events([(event["at"] - zero) / span for event in outcome["events"]])
-        rows.append(
-            [(name, ""), (outcome["step"] or "", ""), (bar, style), (word, style), (sent, "dim")]
-        )
-    lines = output.table(rows)
+        rows.append([(name, ""), (bar, style), (word, style)])
+        if sent := [f"{e['action']} at {e['at'] - zero:+.2f}s" for e in outcome["events"][:-1]]:
+            notes[len(rows) - 1] = output.shortened(f"  {', '.join(sent)}", output.width())
+    lines: list[Line] = []
+    for index, line in enumerate(output.table(rows)):
+        lines += [line, [(notes[index], "dim")]] if index in notes else [line]
     if (more := len(data["resources"]) - _MOST_RESOURCES) > 0:
         lines.append([f"and {more} earlier; --json has them all"])
     return [[""], *lines]
@@ -128,7 +131,3 @@ def _events(fractions: list[float]) -> str:
 
 def _scale(end: str) -> str:
     return "0s".ljust(_WIDTH - 8) + end.rjust(8)
-
-
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}...{text[-(most // 2 - 3) :]}"

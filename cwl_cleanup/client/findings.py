@@ -15,9 +15,10 @@ from ..core.records import Acknowledgement, FindingsRecord, ReportRecord, RunInf
 from ..core.report import Findings, Report
 from ..core.settings import Settings
 from ..system import system
-from ..system.registry import write_report_file
+from ..system.entries import write_report_file
+from . import placement
 
-_MOST_KEPT_LINES = 10
+_MOST_KEPT_LINES = 3
 
 
 def new_run_info(
@@ -42,6 +43,10 @@ def new_run_info(
         "exit_status": None,
         "user": _user_name(),
         "directory": _working_directory(),
+        "cache": None,
+        "job": placement.batch_job(),
+        "shared": None if leader else placement.shared_directory(),
+        "has_begun": bool(leader) or not is_whole_process,
     }
 
 
@@ -95,7 +100,9 @@ class RunnerFindings:
     def closing_lines(self, data: ReportRecord, cause: Cause, was_cancelled: bool) -> list[str]:
         """What to tell the user of this report. Of an uneventful run, nothing."""
         ended_siblings = cause.kind == "fail-fast" and data["resources"]
-        if not (was_cancelled or self._acknowledgements or ended_siblings or data["unconfirmed"]):
+        has_left_outputs = cause.kind == "exception" and data["kept"]
+        is_eventful = was_cancelled or self._acknowledgements or ended_siblings or has_left_outputs
+        if not (is_eventful or data["unconfirmed"]):
             return []
         details = kept.details(data, report.kept_outputs(data), most=_MOST_KEPT_LINES)
         return [*details, str(Report(data))]

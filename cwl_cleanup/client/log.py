@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import queue
 from collections.abc import Sequence
 
@@ -19,6 +21,9 @@ def warn(text: str) -> None:
 
     for line in text.splitlines():
         logging.getLogger("cwl_cleanup").warning("cwl-cleanup: %s", line)
+        if system.has_lost_its_reader(2):  # As after Ctrl-C on `2>&1 | tee`, which ends `tee`.
+            with contextlib.suppress(OSError), open("/dev/tty", "wb", buffering=0) as terminal:
+                terminal.write(os.fsencode(f"cwl-cleanup: {line}\n"))
 
 
 class Log:

@@ -30,6 +30,7 @@ from ..core.text import printable
 from ..system import system
 from ..system.deletion import Proof, delete
 from ..system.registry_access import registry_root
+from . import placement
 from .cancellation import Cancellation
 from .connection import Connection
 from .exits import exit_code, exit_status
@@ -38,6 +39,8 @@ from .interrupts import uninterruptible
 from .log import Log
 from .popen import StepPopen, program_name
 from .step import StepHandle
+
+_LONGEST_ERROR = 300
 
 _open_runs: set[Run] = set()
 
@@ -201,6 +204,8 @@ class Run:
         Those are the ones with this cache or job store, or with a teardown command still to run.
         """
         self._connection.reap_colliding(cache and os.path.realpath(cache), job_store)
+        if not (self._has_reaped or self.info["leader"]) and (text := placement.warning()):
+            self.warn(text)
         self._has_reaped = True
         self.check()
 
@@ -270,7 +275,10 @@ class Run:
         self, findings: FindingsRecord, acknowledgements: Iterable[Acknowledgement] = ()
     ) -> None:
         """Add to the report what happened on other nodes."""
-        self._findings.add(findings, acknowledgements)
+        if rows := findings.get("steps"):  # The warden stores them, in case we are killed.
+            left_out = findings.get("steps_left_out", {})
+            self._connection.post({"type": "rows", "steps": rows, "left_out": left_out})
+        self._findings.add({**findings, "steps": [], "steps_left_out": {}}, acknowledgements)
 
     # Ending.
 
@@ -278,6 +286,11 @@ class Run:
         """For a run that is not cancelled, and does not simply finish either. The first stays."""
         if self.ending == FINISHED:
             self.ending, self._ending_at = cause, time.time()
+
+    def note_failure(self, error: BaseException) -> None:
+        """The runner is giving up. Only an OSError's text is kept: others may quote an input."""
+        what = str(error)[:_LONGEST_ERROR] if isinstance(error, OSError) else type(error).__name__
+        self.note_ending(Cause("exception", printable(f"the runner failed: {what}")))
 
     def on_close(self, hook: Callable[[], object]) -> None:
         """`close` calls the hooks before it ends anything, the latest first."""

@@ -17,13 +17,15 @@ from ..core.records import SampledStep, SampleEntry, StoredIdentity
 from ..resources.handed_over import REMOTE_CLIENTS
 from ..resources.processes.daemons import is_daemon
 from ..system import system
+from ..system.entries import ignore
 from ..system.interface import TERMINAL_STOPS, Process
 from ..system.process_table import ProcessTable
-from ..system.registry import RunFolder, ignore
+from ..system.registry import RunFolder
 from .step import StepHandle
 
 _FIRST_AFTER = 0.1
 _THEN_EVERY = 1.0
+_REWRITE_EVERY = 10.0
 _MOST_OF_THE_TIME = 0.02
 
 
@@ -35,7 +37,7 @@ class Sampler:
         self._send = send
         self._steps: dict[int, StepHandle] = {}
         self._due = math.inf
-        self._not_before = 0.0
+        self._not_before = self._written_at = 0.0
         self._written: list[SampledStep] = []
 
     def add(self, step: StepHandle) -> None:
@@ -81,9 +83,11 @@ class Sampler:
             stops = {p.stopped_by for p in members if p.group == step.group}
             for name in TERMINAL_STOPS.intersection(stops):
                 self._send({"type": "wants-terminal", "id": step.id, "name": name})
-        if seen != self._written and os.path.isdir(self.folder.path or ""):
+        # The file's time is also when the run was last seen alive, should all of us be killed.
+        is_due = seen != self._written or time.monotonic() > self._written_at + _REWRITE_EVERY
+        if is_due and os.path.isdir(self.folder.path or ""):
             self.folder.write("seen", SampleEntry(steps=seen))
-            self._written = seen
+            self._written, self._written_at = seen, time.monotonic()
 
     def _report_daemons(self, step: StepHandle, orphans: list[Process]) -> None:
         """A daemon may exit before its step ends, and leave behind what its user had it start."""

@@ -39,6 +39,7 @@ class Cause(NamedTuple):
 
 FINISHED = Cause("finished", "the runner ended by itself")
 RUNNER_DIED = Cause("runner-died", "the runner died")
+FOUND_DEAD = Cause("runner-died", "the runner died, and was reaped later")
 WARDEN_DIED = Cause("warden-died", "the run's warden process died")
 CANCEL_COMMAND = Cause("request", "`cwl-cleanup cancel` was run")
 

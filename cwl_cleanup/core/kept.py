@@ -63,7 +63,7 @@ def details(report: ReportRecord, kept: Sequence[KeptOutput], most: int) -> list
     run, ordered = report["run"], sorted(kept, key=lambda entry: entry["finished"])
     lines = [f"kept {describe(entry, run['host'])}" for entry in ordered[:most]]
     if len(kept) > most:
-        lines.append(f"and {len(kept) - most} more; `cwl-cleanup prune {run['id']}` lists them")
+        lines.append(f"and {len(kept) - most} more; `cwl-cleanup report {run['id']}` lists them")
     if resume := report.get("resume"):
         lines.append(printable(resume))
     if any(entry["proof"] for entry in kept):

@@ -63,6 +63,18 @@ JOBS_GET_BEYOND_GRACE = 2 * WORKER_ANSWERS_WITHIN
 WORKER_CONFIRMS_WITHIN = ENGINE_CONFIRMS_WITHIN + PROCESSES_DIE_WITHIN
 """From the end of its steps' grace period until it says that they are gone."""
 
+# Other hosts.
+
+RUN_LOOKS_EVERY = 5.0
+"""For a cancel request in the shared directory."""
+HOME_ANSWERS_WITHIN = 1.0
+"""At the end of a run, whose exit it must not hold up."""
+SIGN_OF_LIFE_EVERY = 3 * RUN_LOOKS_EVERY
+LOST_AFTER = 4 * SIGN_OF_LIFE_EVERY
+"""With no sign of life, and no scheduler to ask."""
+RUN_ANSWERS_WITHIN = 2 * RUN_LOOKS_EVERY + LOOP_ANSWERS_WITHIN
+"""From a cancel request on another host."""
+
 # A whole run.
 
 

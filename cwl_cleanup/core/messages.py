@@ -17,6 +17,7 @@ from .records import (
     ResourceRecord,
     RunInfo,
     StepRecord,
+    StepRow,
     StepState,
     StoredIdentity,
 )
@@ -191,6 +192,14 @@ class Judge(TypedDict):
     started: float
     state: StepState
     detail: str | None
+
+
+class Rows(TypedDict):
+    """Steps that have ended in Toil's workers."""
+
+    type: Literal["rows"]
+    steps: list[StepRow]
+    left_out: dict[str, int]
 
 
 class Describe(TypedDict):
@@ -386,7 +395,7 @@ class Called(TypedDict):
 
 
 StepOrder = Stop | Signal | Look | WantsTerminal
-RunNews = Judge | Describe | Renewed
+RunNews = Judge | Rows | Describe | Renewed
 Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 

@@ -32,6 +32,7 @@ CauseKind = Literal[
     "fail-fast",
     "runner-died",
     "warden-died",
+    "lost",
     "leader-request",
     "overlong",
     "wall-time",
@@ -171,7 +172,16 @@ class Acknowledgement(TypedDict):
     state: JobState
 
 
+class JobId(TypedDict):
+    """The batch job that a run is in."""
+
+    scheduler: str
+    id: str
+
+
 class _HeadingAdditions(TypedDict, total=False):
+    job: JobId | None
+    cache: str | None
     user: str | None
     directory: str | None
 
@@ -201,7 +211,12 @@ class _ReportAdditions(_Resumable, total=False):
     exit_status: int | None
 
 
-class ReportRecord(FindingsRecord, _ReportAdditions):
+class _Reaped(TypedDict, total=False):
+    reaped: float
+    """When the teardown began, if that was after the death of all the run's own processes."""
+
+
+class ReportRecord(FindingsRecord, _ReportAdditions, _Reaped):
     """A whole report. docs/formats.md describes it for users."""
 
     version: int
@@ -209,6 +224,12 @@ class ReportRecord(FindingsRecord, _ReportAdditions):
     cause: TimedCause
     unconfirmed: list[Outcome]
     acknowledgements: list[Acknowledgement]
+
+
+class PrunedRecord(TypedDict):
+    """`pruned/RUN.HOST.json`."""
+
+    paths: list[str]
 
 
 # The registry.
@@ -228,7 +249,14 @@ class RunOwner(HostIdentity):
     owner: StoredIdentity
 
 
-class RunInfo(RunHeading, RunOwner, _ReportAdditions):
+class _RunInfoAdditions(TypedDict, total=False):
+    shared: str | None
+    """The directory in which it keeps a record for other hosts."""
+    has_begun: bool
+    """False while a runner's command has run nothing, as under `--help` or `--validate`."""
+
+
+class RunInfo(RunHeading, RunOwner, _ReportAdditions, _RunInfoAdditions):
     """What the runner knows of its run. `resume` tells the user how to go on after a cancel."""
 
     grace: float
@@ -236,7 +264,7 @@ class RunInfo(RunHeading, RunOwner, _ReportAdditions):
     report: str | None
 
 
-class _RunRecordAdditions(TypedDict, total=False):
+class _RunRecordAdditions(_Reaped, total=False):
     helper_mark: int | None
     """The mark of the commands that the warden and the keepers run, such as an engine's client."""
 
@@ -247,6 +275,25 @@ class RunRecord(RunInfo, _RunRecordAdditions):
     warden: StoredIdentity
     cause: TimedCause | None
     settled: float | None
+
+
+class QueuedStep(TypedDict):
+    """One of Toil's batch jobs. It has no `id` while it is being submitted."""
+
+    scheduler: str
+    id: str | None
+    step: str | None
+
+
+class LiveRun(RunHeading, RunOwner):
+    """`runs/RUN.json` in the shared directory. `running` names the first few steps that are."""
+
+    warden: StoredIdentity
+    allowance: float
+    state: Literal["live", "stopped", "cancelling"]
+    finished_steps: int
+    running: list[str]
+    batch_jobs: list[QueuedStep]
 
 
 class EngineIdentity(TypedDict):

@@ -110,7 +110,7 @@ def assemble(
         "run": {**heading(run), "ended": time.time()},
         "cause": cause,
         "exit_status": exit_status,
-        **findings.to_record(),
+        **findings.to_record(),  # type: ignore[typeddict-item]  # `reaped` may be absent.
         "kept_outputs": [kept.as_left_by(findings.torn, entry) for entry in findings.kept],
         "unconfirmed": [],
         "acknowledgements": list(acknowledgements),
@@ -131,6 +131,8 @@ def heading(run: RunHeading) -> RunHeading:
         "leader": run["leader"],
         "user": run.get("user"),
         "directory": run.get("directory"),
+        "job": run.get("job"),
+        "cache": run.get("cache"),
     }
 
 
@@ -176,7 +178,7 @@ class Report:
         ended: Counter[str] = Counter()
         for outcome in filter(verdict.is_gone, self.resources):
             ended[outcome["kind"].replace("-", " ")] += outcome["count"]
-        took = self._data["run"]["ended"] - self._data["cause"]["at"]
+        took = self._data["run"]["ended"] - self._data.get("reaped", self._data["cause"]["at"])
         parts = ", ".join(counted(number, kind) for kind, number in ended.items() if number)
         line = f"cleared {parts} in {took:.2f} s" if parts else "there was nothing to end"
         if jobs := self._data["acknowledgements"]:

@@ -42,12 +42,20 @@ class StepTable:
         if len(self.rows) > _MOST_ROWS:
             self._thin_out()
 
-    def correct(self, name: str, started: float, state: StepState, why: str | None) -> None:
-        """The runner judges a step by more than its exit status."""
+    def correct(
+        self, name: str, started: float, state: StepState, why: str | None
+    ) -> list[StepRow]:
+        """The runner judges a step by more than its exit status. Returns the row that changed."""
         for row in reversed(self.rows):
             if (row["name"], row["started"]) == (name, started):
                 row["state"], row["detail"] = state, why
-                return
+                return [row]
+        return []
+
+    def finished(self) -> int:
+        """How many steps have ended by themselves."""
+        states = self.left_out + Counter(row["state"] for row in self.rows)
+        return states["succeeded"] + states["failed"]
 
     def _thin_out(self) -> None:
         failed = [row for row in self.rows if row["state"] == "failed"]

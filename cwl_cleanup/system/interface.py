@@ -371,6 +371,10 @@ class Platform(ABC):
     def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
         """One `recv`, and the descriptors that came with it."""
 
+    def has_lost_its_reader(self, fd: int) -> bool:
+        """Whether it is a pipe that nobody can read any more."""
+        return False
+
     def as_popen_handle(self, fd: int) -> int:
         """The form in which `Popen` holds a child's standard stream."""
         return fd

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import IO, NoReturn, TypeVar, cast
 
 from ..core import limits
+from ..core.loop import Deadline, never
 from . import system
 from .reactor import Reactor
 
@@ -23,16 +24,20 @@ Progress = Callable[[str], None]
 """To be called with each path before it is touched."""
 
 _PAGE = 4096
+_DIES_WITHIN = 0.1
 
 
 def ignore_progress(path: str) -> None:
     """A `Progress` for work that nobody is waiting for."""
 
 
-async def run_isolated(reactor: Reactor, work: Callable[[Progress], T]) -> T:
+async def run_isolated(
+    reactor: Reactor, work: Callable[[Progress], T], deadline: Deadline = never
+) -> T:
     """What `work` returns, which must survive JSON. Raises OSError if it failed.
 
-    It may take as long as it makes progress. Otherwise this raises TimeoutError, naming the path.
+    Until the deadline, it may go on as long as it makes progress. Otherwise
+    this raises TimeoutError, naming the path.
     """
     if not system.can_fork:
         return work(ignore_progress)
@@ -41,16 +46,15 @@ async def run_isolated(reactor: Reactor, work: Callable[[Progress], T]) -> T:
             if (pid := os.fork()) == 0:
                 _work_and_exit(work, shared, answer)
         reactor.helpers.add(pid)
-        child, seen, stalled = (
-            system.process(pid),
-            shared[:],
-            reactor.after(limits.FILE_SYSTEM_ANSWERS_WITHIN),
-        )
-        while child and not await reactor.wait_exit(child, reactor.after(1)):
+        child, seen = system.process(pid), shared[:]
+        stalled = reactor.after(limits.FILE_SYSTEM_ANSWERS_WITHIN)
+        while child and not await reactor.wait_exit(child, reactor.after(1, deadline)):
             if seen != shared[:]:
                 seen, stalled = shared[:], reactor.after(limits.FILE_SYSTEM_ANSWERS_WITHIN)
-            elif reactor.passed(stalled):
+            if reactor.passed(stalled) or reactor.passed(deadline):
                 system.send_signal(child, "SIGKILL")
+                await reactor.wait_exit(child, reactor.after(_DIES_WITHIN))
+                reactor.reap()
                 path = os.fsdecode(seen[8:].partition(b"\0")[0])
                 raise TimeoutError(f"the file system of {path} does not answer")
         reactor.reap()

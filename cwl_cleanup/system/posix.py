@@ -9,6 +9,7 @@ import fcntl
 import itertools
 import os
 import resource
+import select
 import signal
 import socket
 import stat
@@ -243,6 +244,11 @@ class Posix(Platform):
 
     def receive_files(self, sock: socket.socket, size: int) -> tuple[bytes, list[int]]:
         return socket.recv_fds(sock, size, 3 + MOST_LOCKS)[:2]
+
+    def has_lost_its_reader(self, fd: int) -> bool:
+        poller = select.poll()
+        poller.register(fd, select.POLLOUT)
+        return any(events & select.POLLERR for _, events in poller.poll(0))
 
     def scratch_file(self) -> IO[bytes]:
         import tempfile

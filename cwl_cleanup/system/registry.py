@@ -6,103 +6,34 @@ live/RUN/resource-KEY.json    batch jobs, directories and the like, written by t
 live/RUN/seen.json            the runner's last sample of each step's processes
 live/RUN/cancel.json          written by `cwl-cleanup cancel`
 live/RUN/steps-SEED.jsonl     the runner's list of the steps' output directories
-history/TIME-RUN.json         reports
-kept/TIME-RUN.json            older reports that name kept outputs, until `prune` removes those
+live/RUN/rows.jsonl           the rows of the steps that have ended; see `step_log`
+history/, kept/, pruned/      reports; see `history`
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, TypeVar
 
-from ..core import records, report
+from ..core import records
 from ..core.records import (
     KeeperEntry,
-    ReportRecord,
     ResourceEntry,
     ResourceRecord,
     RunRecord,
     SampleEntry,
     StoredIdentity,
 )
-from ..core.validation import Malformed, parse
 from .deletion import Proof, delete
+from .entries import OnError, encode, names_in, read_entry, write_atomically
+from .history import History
 
 T = TypeVar("T")
 
-HISTORY_LENGTH = 1000
-_LARGEST_ENTRY = 4 << 20
-_LARGEST_REPORT = 64 << 20
 _PAGE = 4096
 _LOCK = "lock"
-_REPORT_NAME = re.compile(r"\d{10}\.\d{6}-\w+\.json")
-
-OnError = Callable[[str], None]
-"""Is told of each entry that could not be read or written, in a text for the user."""
-
-
-def ignore(problem: str) -> None:
-    """An `OnError` for a process that has nobody to tell."""
-
-
-def write_atomically(path: str, data: bytes) -> None:
-    """A reader sees the old file or the new one, whenever we are killed. Raises OSError."""
-    draft = f"{path}.{os.getpid()}.draft"
-    try:
-        with open(draft, "wb") as file:
-            file.write(data)
-        os.replace(draft, path)
-    except OSError:
-        delete(draft, Proof.OWN_FILE)
-        raise
-
-
-def write_report_file(path: str, data: ReportRecord) -> None:
-    """Write the file that the setting `report` names. Raises OSError."""
-    write_atomically(path, json.dumps(data, indent=2).encode() + b"\n")
-
-
-def _encode(record: Mapping[str, object]) -> bytes:
-    return json.dumps({**record, "version": records.VERSION}).encode()
-
-
-def _read(path: str, record_type: type[T], version: int, limit: int, on_error: OnError) -> T | None:
-    try:
-        if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
-            raise Malformed("not a plain file")
-        data = _contents(path, limit)
-        try:
-            return parse(data, record_type, version)
-        except Malformed:
-            # A keeper rewrites its entry in place. Our read may have overlapped that write, and
-            # returned the start of the new text with the end of the old one.
-            return parse(_contents(path, limit), record_type, version)
-    except FileNotFoundError:
-        pass
-    except (OSError, Malformed) as error:
-        on_error(f"{path}: {error}")
-    return None
-
-
-def _contents(path: str, limit: int) -> bytes:
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > limit:
-            raise Malformed(f"oversized ({size} bytes)")
-        if size == 0:
-            raise Malformed("empty")
-        return file.read()
-
-
-def _names(directory: str) -> list[str]:
-    try:
-        return sorted(os.listdir(directory))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
 
 
 class RunFolder:
@@ -122,11 +53,11 @@ class RunFolder:
         """Create or replace the entry, in one step."""
         if self.path:
             with self._tolerating():
-                write_atomically(self.file(name), _encode(record))
+                write_atomically(self.file(name), encode(record))
 
     def rewrite(self, name: str, record: Mapping[str, object]) -> None:
         """`write` for the hot path: one system call, which a KILL cannot tear within a page."""
-        data = _encode(record)
+        data = encode(record)
         with self._tolerating():
             if name in self._open and max(len(data), size := self._open[name].tell()) <= _PAGE:
                 self._open[name].seek(0)
@@ -161,7 +92,7 @@ class RunFolder:
             self.on_error(problem)
 
         self._unreadable.discard(name)
-        return _read(self.file(name), record_type, records.VERSION, _LARGEST_ENTRY, skip)
+        return read_entry(self.file(name), record_type, records.VERSION, skip)
 
     def keepers(self) -> dict[str, KeeperEntry]:
         """The keepers' entries, by entry name."""
@@ -195,7 +126,7 @@ class RunFolder:
 
     def names(self, prefix: str = "") -> list[str]:
         """The entries whose names start with the prefix."""
-        files = _names(self.path) if self.path else []
+        files = names_in(self.path) if self.path else []
         return [f[:-5] for f in files if f.startswith(prefix) and f.endswith(".json")]
 
     def file(self, name: str) -> str:
@@ -222,7 +153,7 @@ class RunFolder:
         The lock is left to `close_lock`, because Windows cannot remove a file that is open.
         """
         if self.path:
-            for name in sorted(_names(self.path), key=lambda name: name != "run.json"):
+            for name in sorted(names_in(self.path), key=lambda name: name != "run.json"):
                 if name != _LOCK:
                     with self._tolerating():
                         delete(os.path.join(self.path, name), Proof.OWN_FILE)
@@ -244,8 +175,7 @@ class Registry:
         self.root = root
         self.on_error = on_error
         self.live = os.path.join(root, "live")
-        self.history = os.path.join(root, "history")
-        self.kept = os.path.join(root, "kept")
+        self.history = History(root, on_error)
 
     def folder(self, run_id: str) -> RunFolder:
         """The run's folder, whether or not it exists."""
@@ -253,58 +183,10 @@ class Registry:
 
     def runs(self) -> Iterator[tuple[RunRecord, RunFolder]]:
         """Every run that is live, or dead with something still to do."""
-        for run_id in _names(self.live):
+        for run_id in names_in(self.live):
             folder = self.folder(run_id)
             run = folder.read("run", RunRecord)
             if run and run["id"] == run_id:
                 yield run, folder
             elif run:  # An id goes into paths, so it must be the folder's own name.
                 self.on_error(f"{folder.file('run')}: it is the entry of another run")
-
-    def archive(self, data: ReportRecord) -> None:
-        """Add the report to the history, and trim that. Only our own reports are touched."""
-        try:
-            os.makedirs(self.history, 0o700, exist_ok=True)  # It may have been aged out of /tmp.
-            write_atomically(
-                os.path.join(self.history, _file_name(data)), json.dumps(data).encode()
-            )
-            for name in _report_names(self.history)[:-HISTORY_LENGTH]:
-                with contextlib.suppress(FileNotFoundError):
-                    self._trim(os.path.join(self.history, name))
-        except OSError as error:
-            self.on_error(f"{self.history}: {error.strerror}")
-
-    def reports(self, run_id: str = "") -> Iterator[ReportRecord]:
-        """Newest first; of one run, if it is named."""
-        for directory in (self.history, self.kept):
-            for name in reversed(_report_names(directory)):
-                path = os.path.join(directory, name)
-                if name.endswith(f"{run_id}.json") and (data := _read_report(path, self.on_error)):
-                    yield data
-
-    def forget_kept(self, data: ReportRecord) -> None:
-        """All that this run kept is gone, so its report need not outlast the history."""
-        try:
-            delete(os.path.join(self.kept, _file_name(data)), Proof.OWN_FILE)
-        except OSError as error:
-            self.on_error(f"{self.kept}: {error.strerror}")
-
-    def _trim(self, path: str) -> None:
-        data = _read_report(path, ignore)
-        if data and data["kept"]:
-            os.makedirs(self.kept, 0o700, exist_ok=True)
-            os.rename(path, os.path.join(self.kept, os.path.basename(path)))
-        elif data:
-            delete(path, Proof.OWN_FILE)
-
-
-def _file_name(data: ReportRecord) -> str:
-    return f"{data['run']['ended']:017.6f}-{data['run']['id']}.json"
-
-
-def _report_names(directory: str) -> list[str]:
-    return [name for name in _names(directory) if _REPORT_NAME.fullmatch(name)]
-
-
-def _read_report(path: str, on_error: OnError) -> ReportRecord | None:
-    return _read(path, ReportRecord, report.VERSION, _LARGEST_REPORT, on_error)

@@ -8,7 +8,8 @@ from typing import Literal
 from ..core.errors import CleanupError
 from ..core.records import HostIdentity, RunOwner
 from . import system
-from .registry import OnError, Registry
+from .entries import OnError
+from .registry import Registry
 
 RunState = Literal["live", "orphaned", "foreign"]
 
@@ -25,8 +26,8 @@ def open_registry(on_error: OnError, root: str | None = None, create: bool = Fal
     Whoever can write an entry can have us kill processes and run commands.
     """
     registry = Registry(root or registry_root(), on_error)
-    for directory in (registry.root, registry.live, registry.history, registry.kept):
-        is_needed = create and directory != registry.kept
+    for directory in (registry.root, registry.live, *registry.history.directories):
+        is_needed = create and directory not in registry.history.directories[1:]
         try:
             if is_needed and not os.path.lexists(directory):
                 os.makedirs(directory, 0o700, exist_ok=True)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping
 
 from ..core import limits, verdict
-from ..core.cause import RUNNER_DIED, Cause
+from ..core.cause import FOUND_DEAD, RUNNER_DIED, Cause
 from ..core.loop import Deadline
 from ..core.records import (
     FindingsRecord,
@@ -25,7 +25,7 @@ from ..core.settings import Settings
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import allowance, grace_of
-from ..system import system
+from ..system import step_log, system
 from ..system.interface import Process, Traces
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
@@ -78,10 +78,23 @@ async def recover(
         current = folder.read("run", RunRecord)
         if current is None:
             return None
+        if not system.find(current["owner"]):
+            current["reaped"] = time.time()
+            current["cause"] = current["cause"] or FOUND_DEAD.at(_last_seen(folder))
         current["cause"] = current["cause"] or cause.at(time.time())
         return await _recover_locked(reactor, registry, current, folder, grace)
     finally:
         folder.close_lock(lock)
+
+
+def _last_seen(folder: RunFolder) -> float:
+    """Only the run's own processes write these files."""
+    paths = (
+        folder.file("run"),
+        folder.file("seen"),
+        os.path.join(folder.path or "", step_log.FILE),
+    )
+    return max(map(os.path.getmtime, filter(os.path.exists, paths)))
 
 
 async def wait_for_keepers(reactor: Reactor, folder: RunFolder, grace: float) -> None:
@@ -110,6 +123,10 @@ async def _recover_locked(
     reactor: Reactor, registry: Registry, run: RunRecord, folder: RunFolder, grace: float | None
 ) -> ReportRecord:
     teardown, samples = RunTeardown(reactor, registry, run, folder), folder.samples()
+    teardown.findings.steps = logged = step_log.read(folder)
+    in_log = {(row["name"], row["started"]) for row in logged.rows}
+    assert run["cause"]
+    last_seen = run["cause"]["at"] if "reaped" in run else time.time()
 
     async def recover_step(name: str, entry: KeeperEntry) -> None:
         step, before = entry["step"], entry["findings"]
@@ -120,13 +137,14 @@ async def _recover_locked(
 
         if step and (before is None or verdict.unproved(before["resources"]) or run["settled"]):
             found = traces(step, samples, run["warden"])
-            findings = await _end_step(reactor, step, found, before, save, grace)
+            findings = await _end_step(reactor, step, found, before, save, grace, last_seen)
             if before and not run["settled"]:  # No report has named these, and none is run again.
                 failed = verdict.unproved(before["resources"])
                 findings["resources"] += (each for each in failed if each["kind"] == "teardown")
             save(findings)
-        if entry["findings"]:
-            teardown.findings.add(entry["findings"])
+        if stored := entry["findings"]:
+            rows = [r for r in stored.get("steps", ()) if (r["name"], r["started"]) not in in_log]
+            teardown.findings.add({**stored, "steps": rows})
 
     async def end_helpers(mark: int) -> None:
         spare = {name for e in keepers.values() if e["step"] for name in e["step"]["spare"]}
@@ -138,6 +156,7 @@ async def _recover_locked(
     steps = reactor.together([*endings, *([end_helpers(mark)] if mark else [])])
     seconds = run["grace"] + teardown.extra_time_for_jobs() if grace is None else grace
     report = await teardown.finish(steps, reactor.after(seconds), registry.on_error)
+    await teardown.share(report)
     teardown.clear()
     return report
 
@@ -149,9 +168,11 @@ async def _end_step(
     before: FindingsRecord | None,
     save: Save,
     grace: float | None,
+    last_seen: float,
 ) -> FindingsRecord:
     tree, mark = system.orphaned_tree(reactor, found), found.mark
-    is_marked = mark and all(system.has_mark(process, mark) for process in tree.members())
+    members = tree.members()
+    is_marked = mark and all(system.has_mark(process, mark) for process in members)
     teardown = StepTeardown(reactor, tree, step, None, save)
     teardown.client_exited_cleanly = before is not None
     unfinished = before is None or bool(before["kept"])
@@ -160,7 +181,9 @@ async def _end_step(
         findings["steps"] = before["steps"]
     elif step["role"] == "tool":
         host, why = system.host_identity()["host"], "it was ended from the registry"
-        findings["steps"] = [new_row(step, host, time.time(), "cancelled", why)]
+        findings["steps"] = [
+            new_row(step, host, time.time() if members else last_seen, "cancelled", why)
+        ]
     young = [p for p in system.processes() if p.start >= found.since]
     others = [p for p in young if p.identity not in teardown.left_alone and p.pid != os.getpid()]
     suspects = dict.fromkeys(

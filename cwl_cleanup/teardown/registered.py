@@ -58,6 +58,10 @@ class RunResources:
                 except OSError as error:
                     self._folder.on_error(str(error))
 
+    def records(self) -> Iterable[ResourceRecord]:
+        """Those that are registered now."""
+        return self._records.values()
+
     def read_folder(self) -> None:
         """Take on the records that are on disk and that this process did not write."""
         for key, record in self._folder.resources().items():

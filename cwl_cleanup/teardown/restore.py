@@ -17,8 +17,8 @@ from ..resources.batch.records import BatchJobRecord, issue_number_in
 from ..resources.batch.schedulers import SCHEDULERS
 from ..resources.batch.schedulers.interface import Query
 from ..system import system
+from ..system.entries import ignore
 from ..system.reactor import Reactor
-from ..system.registry import ignore
 from ..system.registry_access import open_registry, run_state
 from .recover import recover
 

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from ..core import limits, report, verdict
-from ..core.loop import Deadline
+from ..core.loop import Deadline, never
 from ..core.records import Acknowledgement, KeeperEntry, Outcome, ReportRecord, RunRecord
 from ..core.report import Findings
 from ..core.steps import allowance
 from ..core.text import listed
 from ..resources.interface import TeardownContext
+from ..system.entries import write_report_file
 from ..system.isolated import Progress, run_isolated
 from ..system.reactor import Reactor
-from ..system.registry import Registry, RunFolder, write_report_file
+from ..system.registry import Registry, RunFolder
+from ..system.shared_state import SharedState
 from . import kept
 from .registered import RunResources
 
 # Each is run at most once, so no later `reap` could do better.
 _NEVER_RETRIED = ("teardown", "epilogue")
+_BY_ITSELF = ("finished", "exception")
 
 
 class RunTeardown:
@@ -97,15 +101,13 @@ class RunTeardown:
     def _draft(self) -> ReportRecord:
         run, cause = self._run, self._run["cause"]
         assert cause
-        was_cut_short = cause["kind"] not in ("finished", "exception")
-        resume = (
-            run.get("resume")
-            if was_cut_short and (self.findings.kept or run["job_store"])
-            else None
-        )
-        return report.assemble(
+        has_failed = cause["kind"] in (*_BY_ITSELF, "fail-fast") and run.get("exit_status")
+        was_cut_short = cause["kind"] not in _BY_ITSELF and (self.findings.kept or run["job_store"])
+        resume = run.get("resume") if has_failed or was_cut_short else None
+        data = report.assemble(
             run, cause, self.findings, self.acknowledgements, resume, run.get("exit_status")
         )
+        return {**data, "reaped": run["reaped"]} if "reaped" in run else data
 
     async def _write_report(self, warn: Callable[[str], None]) -> ReportRecord:
         data, path = self._draft(), self._run["report"]
@@ -122,9 +124,29 @@ class RunTeardown:
         is_uneventful = data["cause"]["kind"] == "finished" and not (
             data["resources"] or data["kept"]
         )
-        if self._registry and not (self._run["leader"] and is_uneventful):
-            self._registry.archive(data)
+        is_no_run = data["cause"]["kind"] in _BY_ITSELF and not self._run.get("has_begun", True)
+        if self._registry and not (is_no_run or (self._run["leader"] and is_uneventful)):
+            try:
+                self._registry.history.archive(data)
+                self._registry.history.trim()
+            except OSError as error:
+                self._registry.on_error(
+                    f"{self._registry.history.directories[0]}: {error.strerror}"
+                )
         return data
+
+    async def share(self, data: ReportRecord, deadline: Deadline = never) -> None:
+        """Put the report in the place of the run's record, for other hosts."""
+        root = self._run.get("shared")
+
+        def work(progress: Progress) -> None:
+            assert root
+            progress(root)
+            SharedState(root).finish(data)
+
+        if root and self._run.get("has_begun"):
+            with contextlib.suppress(OSError):  # `reap` on this host makes up for it.
+                await run_isolated(self._reactor, work, deadline)
 
 
 def _may_retry(outcomes: list[Outcome]) -> bool:

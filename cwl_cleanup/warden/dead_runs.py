@@ -16,8 +16,9 @@ from ..core.loop import Task
 from ..core.records import RunRecord
 from ..core.text import printable
 from ..system import launch, system
+from ..system.entries import ignore
 from ..system.reactor import Reactor
-from ..system.registry import Registry, RunFolder, ignore
+from ..system.registry import Registry, RunFolder
 from ..teardown.recover import orphans
 
 _TRY_AGAIN_UNASKED_AFTER = 600.0

@@ -16,8 +16,9 @@ from ..core.report import Report
 from ..core.settings import Settings
 from ..core.text import printable
 from ..system import system
+from ..system.entries import ignore
 from ..system.reactor import Reactor
-from ..system.registry import Registry, RunFolder, ignore
+from ..system.registry import Registry, RunFolder
 from ..teardown.recover import orphans, recover, wait_for_keepers
 from .warden import serve
 

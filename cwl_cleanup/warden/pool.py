@@ -23,7 +23,7 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import FindingsRecord
+from ..core.records import FindingsRecord, StepRecord
 from ..core.report import Findings
 from ..core.steps import allowance, grace_of
 from ..keeper.config import KeeperConfig
@@ -78,6 +78,10 @@ class KeeperPool:
         """Whether every step has been reported over."""
         return not self._busy
 
+    def steps(self) -> list[StepRecord]:
+        """Those that are not over."""
+        return [keeper.step for keeper in self._busy.values() if keeper.step]
+
     def entries(self) -> set[str]:
         """The names in the registry of all the keepers that we have had."""
         return {f"keeper-{number}" for number in range(1, self._count + 1)}
@@ -118,7 +122,7 @@ class KeeperPool:
         is_first, self._is_stopping = not self._is_stopping, True
         if is_first:
             self._reactor.start(self._kill_stuck_keepers(grace))
-        steps = [keeper.step for keeper in self._busy.values() if keeper.step]
+        steps = self.steps()
         # One look at the process table for all: a look for each would grow with their square.
         survey = Survey(steps, signal) if steps and system.can_fork else None
         for keeper in list(self._busy.values()):
@@ -179,7 +183,7 @@ class KeeperPool:
         return keeper
 
     async def _kill_stuck_keepers(self, grace: float | None) -> None:
-        steps = [keeper.step for keeper in self._busy.values() if keeper.step]
+        steps = self.steps()
         seconds = max((allowance(step, grace) for step in steps), default=0)
         if not await self._reactor.until(
             lambda: self.is_idle, self._reactor.after(limits.keeper_reports_within(seconds))

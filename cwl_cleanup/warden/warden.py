@@ -28,7 +28,7 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import CancelRequest, RunRecord
+from ..core.records import CancelRequest, LiveRun, RunRecord
 from ..core.states import Grace
 from ..keeper.config import KeeperConfig
 from ..system import system
@@ -36,10 +36,12 @@ from ..system.channel import Channel, close_all
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
 from ..system.registry_access import open_registry
+from ..system.step_log import StepLog
 from ..teardown.run import RunTeardown
 from .dead_runs import DeadRuns
 from .follow_up import FollowUp
 from .pool import KeeperPool
+from .publisher import Publisher, describe
 from .runner_signals import RunnerSignals
 from .stand_in import StandIn
 
@@ -83,7 +85,7 @@ class Warden:
         self._runner = runner
         self._hello = hello
         self._run: RunRecord = {
-            **hello["run"],
+            **hello["run"],  # type: ignore[typeddict-item]  # `reaped` may be absent.
             "warden": myself.identity,
             "cause": None,
             "settled": None,
@@ -107,6 +109,8 @@ class Warden:
         )
         self._follow_up = FollowUp(reactor, self._run, hello["follow_up"], self._warn)
         self._stand_in = StandIn(reactor, self._warn)
+        self._step_log = StepLog(self._folder, self._teardown.findings.steps)
+        self._publisher = Publisher(reactor, self._describe, self._on_request)
 
         reactor.on_error = self._on_task_error
         # Start nothing before this message: a runner that never gets it reports nothing as left.
@@ -132,6 +136,8 @@ class Warden:
             self._run["exit_status"] = close["exit_status"]
         extra = 0 if close else teardown.extra_time_for_jobs()
         report = await teardown.finish(self._end_processes(), lambda: grace() + extra, self._warn)
+        if await self._publisher.stop():
+            await teardown.share(report, self._reactor.after(limits.HOME_ANSWERS_WITHIN))
         await self._stand_in.wait_stopped()
         await self._follow_up.finish(is_needed=bool(report["unconfirmed"]))
         # The report goes first. If we were killed after clearing the registry and before sending
@@ -139,6 +145,7 @@ class Warden:
         self._runner.send({"type": "closed", "report": report})
         sent_by = self._reactor.after(limits.LOOP_ANSWERS_WITHIN)
         await self._reactor.until(lambda: self._runner.is_flushed, sent_by)
+        self._step_log.close()
         teardown.clear()
         if self._lock is not None:
             self._folder.close_lock(self._lock)
@@ -150,6 +157,8 @@ class Warden:
         self._teardown.reported = self._pool.entries()
         await self._dead_runs.wait_stopped()
         self._teardown.findings.add(await self._pool.sweep(self._run["name"], self._hello["spare"]))
+        if not self._runner.is_open:  # It was killed after it had told us how it would exit.
+            self._run["exit_status"] = None
 
     def _enter_registry(self) -> Registry | None:
         registry = None
@@ -200,9 +209,11 @@ class Warden:
             case "reap-colliding":
                 self._reactor.start(self._reap_colliding(message))
             case "judge":
-                self._teardown.findings.steps.correct(
-                    message["name"], message["started"], message["state"], message["detail"]
-                )
+                verdict = message["name"], message["started"], message["state"], message["detail"]
+                self._step_log.append(self._teardown.findings.steps.correct(*verdict))
+            case "rows":
+                self._teardown.findings.steps.add(message["steps"], message["left_out"])
+                self._step_log.append(message["steps"])
             case "describe":
                 self._run["name"], self._run["job_store"] = message["name"], message["job_store"]
                 self._run["resume"] = message["resume"]
@@ -253,6 +264,13 @@ class Warden:
             self._cancel(Cause("timeout", f"the run reached its timeout of {timeout:g} s"))
 
     async def _reap_colliding(self, message: ReapColliding) -> None:
+        """The runner asks this when it is about to run something."""
+        cache = message["cache"] or self._run.get("cache")
+        if not self._run.get("has_begun") or cache != self._run.get("cache"):
+            self._run["has_begun"], self._run["cache"] = True, cache
+            self._folder.write("run", self._run)
+        if root := self._run.get("shared"):
+            self._publisher.start(root)
         try:
             await self._dead_runs.reap_colliding(message["cache"], message["job_store"])
         finally:
@@ -268,7 +286,14 @@ class Warden:
         elif name == "SIGALRM":
             self._cancel(Cause("request", "the run around this one is out of time"), 0)
         elif name == "SIGURG" and (request := self._folder.read("cancel", CancelRequest)):
-            self._cancel(CANCEL_COMMAND, request["grace"])
+            self._on_request(request)
+
+    def _on_request(self, request: CancelRequest) -> None:
+        self._cancel(CANCEL_COMMAND, request["grace"])
+
+    def _describe(self) -> LiveRun:
+        records, table = self._teardown.resources.records(), self._teardown.findings.steps
+        return describe(self._run, self._pool.steps(), table.finished(), records)
 
     def _on_keeper_message(self, message: StepNews | Signalled | Unrecorded) -> None:
         match message["type"]:
@@ -276,8 +301,11 @@ class Warden:
                 self._cancel(Cause.from_signal(signal.Signals[message["name"]].value))
             case "unrecorded":
                 self._on_registry_error(message["text"])
-            case "started" | "refused" | "ended" | "warning":
+            case "started" | "refused" | "warning":
                 self._runner.send(message)
+            case "ended":
+                self._runner.send(message)
+                self._step_log.append(message["findings"].get("steps", ()))
             case _:
                 unhandled(message)
 
@@ -286,6 +314,8 @@ class Warden:
         if not is_first and grace is None:
             return
         self._cause = self._cause or cause
+        if is_first and self._close:  # The runner will no longer exit as it has told us.
+            self._run["exit_status"] = None
         # The runner is told first. If a step were stopped first, it might exit 0, and the runner
         # could read that step's end, and cache it, before it read of the cancel.
         self._runner.send({"type": "cancel", "cause": self._cause.to_record(), "grace": grace})

@@ -18,7 +18,7 @@ def test_cancel_takes_whole_components_and_never_hits_a_neighbour(trial):
     run.wait_ready()
     short_id = as_json(trial, "ps")["runs"][0]["id"][:3]
     for word in (trial.directory / "runs/sample1", "sample1", "ample12", "s", "runs", short_id):
-        assert "no run on this node matches" in command(trial, "cancel", word, status=2).stderr
+        assert "no run matches" in command(trial, "cancel", word, status=2).stderr
     assert len(run.processes("sleep")) == 2
     command(trial, "cancel", "sample12")
     ended(run, 143)

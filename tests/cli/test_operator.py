@@ -80,7 +80,7 @@ def test_an_ambiguous_name_lists_the_candidates_and_cancels_nothing(trial):
         "live"
     ] * 2
     assert not any(run.exited() for run in runs)
-    assert "no run on this node matches" in command(trial, "cancel", "", status=2).stderr
+    assert "no run matches" in command(trial, "cancel", "", status=2).stderr
 
 
 def test_cancel_overrides_the_grace_of_a_run_that_is_stopped_altogether(trial):

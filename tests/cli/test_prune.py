@@ -24,8 +24,8 @@ from support import (
     tool,
 )
 
+from cwl_cleanup.system.history import HISTORY_LENGTH
 from cwl_cleanup.system.linux.birth import birth_time
-from cwl_cleanup.system.registry import HISTORY_LENGTH
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 

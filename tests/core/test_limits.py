@@ -34,6 +34,14 @@ RELATIONS = {
         limits.JOBS_GET_BEYOND_GRACE,
         limits.WORKER_ANSWERS_WITHIN,
     ),
+    "`cancel` on another host, for a look and an answer": (
+        limits.RUN_ANSWERS_WITHIN,
+        limits.RUN_LOOKS_EVERY + limits.LOOP_ANSWERS_WITHIN,
+    ),
+    "`ps` on another host, for two signs of life": (
+        limits.LOST_AFTER,
+        2 * (limits.SIGN_OF_LIFE_EVERY + limits.RUN_LOOKS_EVERY),
+    ),
     "a warden, for an epilogue's open and write": (
         limits.EPILOGUE_TAKES_UP_TO,
         2 * limits.JOB_STORE_ANSWERS_WITHIN,

@@ -11,8 +11,8 @@ from cwl_cleanup.core.report import Findings, assemble
 from cwl_cleanup.core.settings import Settings
 from cwl_cleanup.core.steps import StepSpec
 from cwl_cleanup.core.validation import Malformed
-from cwl_cleanup.system import registry
-from cwl_cleanup.system.registry import Registry, RunFolder
+from cwl_cleanup.system.history import History
+from cwl_cleanup.system.registry import RunFolder
 
 STEP = StepSpec.tool(Settings()).to_record(1, "bwa")
 ENTRY = {
@@ -77,14 +77,15 @@ def test_an_entry_rewritten_in_place_reads_back_whole(tmp_path_factory, sizes):
     folder.remove("entry")
 
 
-def test_history_is_bounded_and_keeps_the_newest(tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "HISTORY_LENGTH", 3)
+def test_history_is_bounded_and_keeps_the_newest(tmp_path):
     (tmp_path / "history").mkdir()
     for number in range(8, 13):
         run = {"id": f"r{number}", "name": "", "host": "", "started": 0}
         data = assemble({**run, "job_store": None, "leader": None}, FINISHED.at(0), Findings())
         data["run"]["ended"] = number
-        Registry(str(tmp_path), pytest.fail).archive(data)
+        history = History(str(tmp_path), pytest.fail, length=3)
+        history.archive(data)
+        history.trim()
     assert sorted(path.stem[-3:] for path in tmp_path.glob("history/*")) == ["r10", "r11", "r12"]
 
 

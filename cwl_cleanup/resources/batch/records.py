@@ -6,9 +6,10 @@ The leader writes the record. Its warden, `reap` or a follow-up job judges by it
 from __future__ import annotations
 
 import re
-from typing import Literal, TypedDict
+from collections.abc import Iterable
+from typing import Literal, TypedDict, cast
 
-from ...core.records import Argv, ResourceRecord
+from ...core.records import Argv, QueuedStep, ResourceRecord
 from .. import endpoint_fingerprint
 from .schedulers import SCHEDULERS
 from .schedulers.interface import QueuedJob
@@ -58,6 +59,19 @@ def new_record(scheduler: str, job: str | None, receipt: str | None = None) -> B
     variables = SCHEDULERS[scheduler].variables if scheduler in SCHEDULERS else ()
     site = endpoint_fingerprint.compute(variables)
     return {"kind": KIND, "scheduler": scheduler, "site": site, "id": job, "receipt": receipt}
+
+
+def queued_steps(records: Iterable[ResourceRecord]) -> list[QueuedStep]:
+    """The batch jobs among these records, which must be well-formed, as `ps` shows them."""
+    jobs = (cast(BatchJobRecord, record) for record in records if record["kind"] == KIND)
+    return [
+        {
+            "scheduler": j["scheduler"],
+            "id": j["id"],
+            "step": j["worker"]["job"] if "worker" in j else None,
+        }
+        for j in jobs
+    ]
 
 
 def new_label(run: str, issue_number: int, attempt: int) -> str:

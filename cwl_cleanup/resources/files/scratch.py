@@ -81,7 +81,7 @@ class ScratchKind(ResourceKind[ScratchRecord]):
         return (_Scratch(key, record, context) for key, record in records.items())
 
     def describe(self, record: ScratchRecord) -> str:
-        return f"scratch directories {_patterns(record)}, except kept outputs"
+        return f"{_place(record)}, except kept outputs"
 
     def on_release(self, record: ScratchRecord) -> None:
         if record["journal"]:
@@ -92,7 +92,7 @@ class _Scratch(Removal):
     """While something may still be running, it removes nothing, and stays registered."""
 
     def __init__(self, key: str, record: ScratchRecord, context: TeardownContext) -> None:
-        super().__init__("directory", _patterns(record), [key], context)
+        super().__init__("directory", _place(record), [key], context)
         self._record = record
         self._may_remove = context.is_work_gone()
 
@@ -162,8 +162,9 @@ def _may_go(path: str, removes: Removes) -> bool:
     return removes == "all" or (removes == "empty" and not holds_anything(path))
 
 
-def _patterns(record: ScratchRecord) -> str:
-    return ", ".join(dict.fromkeys(series["prefix"] + "????????" for series in record["series"]))
+def _place(record: ScratchRecord) -> str:
+    parents = dict.fromkeys(os.path.dirname(series["prefix"]) for series in record["series"])
+    return f"scratch in {', '.join(parents)}"
 
 
 def _read_journal(path: str | None, progress: Progress) -> dict[str, str]:

@@ -77,9 +77,12 @@ def _execute(
         stack.callback(execution.unlock_cache)
         try:
             result = original(executor, process, job_order, runtime, *args, **kwargs)
-        except Exception:
+        except Exception as error:
             run.check()  # Whatever went wrong, the cancel is the reason.
-            if not execution.unfinished:
+            if run.decides_exit:
+                run.note_failure(error)
+            # Otherwise the warden clears it, and lists the outputs that cwltool has left.
+            if not (execution.unfinished or (run.decides_exit and run.settings.keep_outputs)):
                 made.clear()
             raise
         run.check()

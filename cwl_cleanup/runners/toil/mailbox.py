@@ -16,7 +16,7 @@ from toil.common import Toil
 from toil.jobStores.abstractJobStore import NoSuchFileException
 
 from ...core.validation import parse
-from ...system.registry import write_atomically
+from ...system.entries import write_atomically
 from .records import VERSION, IssuedJobs, LeaderStatus, WardenStatus, WorkerStatus
 
 T = TypeVar("T")

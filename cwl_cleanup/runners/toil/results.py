@@ -79,6 +79,8 @@ def _exit(original: Callable[..., Any], toil: Any, *args: Any) -> Any:
     if cause and cause.signal in (signal.SIGHUP, signal.SIGQUIT) and args[0]:
         # Stock dies of these at once, so that not even `--clean always` removes the job store.
         toil.config.clean = "never"
+    if run and isinstance(args[1], Exception) and type(args[1]).__name__ != "FailedJobsException":
+        run.note_failure(args[1])
     return original(toil, *args)
 
 
