@@ -9,6 +9,7 @@ from ..endings import Ending, describe_status
 from .inventory import difference
 from .scene import Scene
 from .side import Act, Look, Record
+from .workflow import CHECKPOINT
 
 Check = Literal[
     "lost output",
@@ -38,7 +39,7 @@ def compare(scene: Scene, stock: Record, plugin: Record) -> list[Finding]:
         theirs = stock.looks[act]
         found += _belongings(act, theirs, ours)
         if act != "prune":  # The user has asked for the kept outputs to go.
-            found += _lost_outputs(act, theirs, ours)
+            found += _lost_outputs(scene, act, theirs, ours)
         if act != "the run":
             found += _later_act(scene, act, theirs, ours)
         elif plugin.was_struck:
@@ -57,8 +58,12 @@ def _belongings(act: Act, theirs: Look, ours: Look) -> Iterator[Finding]:
             yield Finding("user's process", act, name, harm)
 
 
-def _lost_outputs(act: Act, theirs: Look, ours: Look) -> Iterator[Finding]:
+def _lost_outputs(scene: Scene, act: Act, theirs: Look, ours: Look) -> Iterator[Finding]:
     places = {name: path for path, name in theirs.outputs.items()}
+    if act == "the rerun" and _spoils_a_cache_entry(scene):
+        # A resumed step overwrites its unfinished entry, on stock too. Here stock misses that
+        # entry only because its input is now wrong, and so has another key.
+        places.pop(CHECKPOINT, None)
     for name in sorted(places.keys() - ours.outputs.values()):
         yield Finding("lost output", act, name, f"is nowhere, and stock has it in {places[name]}")
 
@@ -96,11 +101,17 @@ def _later_act(scene: Scene, act: Act, theirs: Look, ours: Look) -> Iterator[Fin
 def _wrong_resume(scene: Scene, ours: Look) -> Iterator[Finding]:
     """Stock is no oracle here, since it builds on the cache entry that the step half changed."""
     workflow, held = scene.workflow, scene.workflow.held
-    if scene.cuts_held_step and held and workflow.steps[held].in_place and ours.status == 0:
+    if _spoils_a_cache_entry(scene) and ours.status == 0:
         name, data = workflow.updated(held)
         delivered = {output for path, output in ours.outputs.items() if path.startswith("lab/")}
         if workflow.catalogue()[data] not in delivered:
             yield Finding("wrong resume", "the rerun", name, "is not what one whole run makes")
+
+
+def _spoils_a_cache_entry(scene: Scene) -> bool:
+    """Whether the ending cuts short an update of an earlier step's output."""
+    held = scene.workflow.held
+    return scene.cuts_held_step and held > 0 and scene.workflow.steps[held].in_place
 
 
 def _other_status(act: Act, theirs: Look, ours: Look) -> Finding:

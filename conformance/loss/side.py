@@ -193,10 +193,16 @@ class Side:
             store = f"--jobStore={trial.directory / 'store'}"
             argv = ["toil-cwl-runner", store, "--retryCount=0", "--no-prepull"]
         else:
-            argv = ["cwltool", f"--tmpdir-prefix={trial.tmp}/", "--disable-js-validation"]
+            argv = ["cwltool", "--disable-js-validation"]
             argv += ["--parallel"] * (scene.runner == "parallel")
             argv += [f"--cachedir={trial.directory / 'cache'}"] * scene.cached
-        argv += [f"--outdir={self._lab.out}", _DOCUMENT, "job.json"]
+        # The default prefix is the fork server's, since cwltool fixes it on import.
+        argv += [
+            f"--tmpdir-prefix={trial.tmp}/",
+            f"--outdir={self._lab.out}",
+            _DOCUMENT,
+            "job.json",
+        ]
         if real:
             return trial.start(["cwl-cleanup", "run", *argv], self._env, launcher=new_interpreter)
         env = {**self._env, "CWL_CLEANUP": "1" if self._plugin else None}
