@@ -9,7 +9,7 @@ from ..endings import Ending, describe_status
 from .inventory import difference
 from .scene import Scene
 from .side import Act, Look, Record
-from .workflow import CHECKPOINT
+from .workflow import CHECKPOINT, UPDATED
 
 Check = Literal[
     "lost output",
@@ -64,6 +64,10 @@ def _lost_outputs(scene: Scene, act: Act, theirs: Look, ours: Look) -> Iterator[
         # A resumed step overwrites its unfinished entry, on stock too. Here stock misses that
         # entry only because its input is now wrong, and so has another key.
         places.pop(CHECKPOINT, None)
+    if act == "the rerun" and scene.aim:
+        # A rerun updates such a file once more, on stock too. The first version then survives
+        # only on a side whose delivery had come that far before the blow.
+        places = {name: path for name, path in places.items() if not name.endswith(UPDATED)}
     for name in sorted(places.keys() - ours.outputs.values()):
         yield Finding("lost output", act, name, f"is nowhere, and stock has it in {places[name]}")
 

@@ -7,6 +7,8 @@ from pathlib import Path, PurePosixPath
 TABLE = "table.txt"
 """The user's input. A step that works in place updates it, or the stub of the step before."""
 PROGRESS, CHECKPOINT = "progress.txt", "checkpoint.txt"
+UPDATED = ", updated"
+"""How the name of a file that was updated in place ends, in the catalogue."""
 TIME_LIMIT = 2
 _SMALL = 64
 
@@ -76,7 +78,7 @@ class Workflow:
             known[content(_stub(index))] = _stub(index)
             if step.in_place:
                 name, data = self.updated(index)
-                known[data] = f"{name}, updated"
+                known[data] = name + UPDATED
                 known[data.removesuffix(b"second\n")] = f"{name}, half updated"
         return known
 
