@@ -75,9 +75,12 @@ class Place:
         ]
 
     def segments(self, index: int) -> list[str]:
-        """The shared memory of that step which exists now."""
-        found = [f"System V segment {number}" for number in self._segment_ids(index)]
-        return found + [str(path) for path in [self._file(index)] if path.exists()]
+        """The System V segments of that step which exist now."""
+        return [f"System V segment {number}" for number in self._segment_ids(index)]
+
+    def has_shared_file(self, index: int) -> bool:
+        """Whether that step's file in /dev/shm exists now."""
+        return self._file(index).exists()
 
     def remove_segments(self) -> None:
         for index in range(_MOST_STEPS):

@@ -64,6 +64,8 @@ def _look_at_holdings(starter: Starter, done: Disturbance, remains: Remains) -> 
     # A segment that is made while its step is being ended is not promised to go.
     for index in done.ready.intersection(workflow.holding("shared-memory")):
         remains.at_rest += starter.place.segments(index)
+        if not starter.place.has_shared_file(index):  # Nothing proves who made such a file.
+            remains.harm.append(f"the file in /dev/shm that step{index} had mapped was deleted")
     for index in starter.marks("ready").intersection(workflow.holding("teardown")):
         log = starter.trial.directory / f"teardown.{index}"
         runs = len(log.read_text().split()) if log.exists() else 0

@@ -194,7 +194,7 @@ def test_shared_memory_is_left_by_stock_and_not_by_the_plugin(
 ) -> None:
     def check() -> None:
         with Stage(testbed) as stage:
-            compare_with_stock("shared-memory", ["System V segment", "/dev/shm/"], stage)
+            compare_with_stock("shared-memory", ["System V segment"], stage)
 
     with_own_shared_memory(check)
 
