@@ -251,7 +251,8 @@ def _draw(rows: dict[str, Row], entries: dict[str, Entry]) -> list[output.Line]:
                 ago = output.duration(time.time() - report["run"]["ended"])
                 lines.append(output.summary(report["run"], f"ended {ago} ago"))
             text = kept.describe({**entry, "bytes": row["bytes"], "in_cache": False}, here)
-            lines.append([f"  {text}", (f"; stays: {row['why']}" if row["why"] else "", "yellow")])
+            why = row["why"] if row["why"] != _ON_ANOTHER_HOST else None  # A later line covers it.
+            lines.append([f"  {text}", (f"; stays: {why}" if why else "", "yellow")])
             last = report
     return lines
 

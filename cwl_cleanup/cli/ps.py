@@ -94,12 +94,10 @@ def _whereabouts(run: RunRow) -> str:
 
 
 def _batch_job(job: BatchJobRow) -> str:
-    words = [
-        f"{job['scheduler']} job {job['id'] or '(being submitted)'}",
-        job["step"],
-        job["state"],
-    ]
-    return " ".join(filter(None, [*words, job["node"] and f"on {job['node']}"]))
+    """The step comes last, since its name may be long. Toil adds a UUID to an unnamed tool's."""
+    name = f"{job['scheduler']} job {job['id'] or '(being submitted)'}"
+    where = " ".join(filter(None, [name, job["state"], job["node"] and f"on {job['node']}"]))
+    return f"{where}: {job['step'].partition('._:')[0]}" if job["step"] else where
 
 
 def _step(step: StepRow, is_here: bool) -> Node:

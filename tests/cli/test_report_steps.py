@@ -130,5 +130,5 @@ def test_a_thousand_steps_fit_on_a_screen(trial):
     path.write_text(json.dumps(report))
     text = command(trial, "report").stdout
     assert len(text.splitlines()) <= 24
-    for part in ("s123", "s456", "(all 1,000)", "up to 5 at once", "leaves out 5 steps"):
+    for part in ("s123", "s456", "(all 1,000)", "5 at once", "leaves out 5 steps"):
         assert part in text

@@ -85,8 +85,9 @@ def test_installed_but_not_enabled_nothing_is_imported(trial):
 
 
 def test_the_hook_may_run_twice(trial):
-    script = trial.write("cwltool", "import cwl_cleanup.startup; cwl_cleanup.startup.activate()")
-    ended(trial.start([sys.executable, script], {"CWL_CLEANUP": "1"}))
+    source = "import cwl_cleanup.startup as hook, time; hook.activate(); time.sleep(1000)"
+    env = {"CWL_CLEANUP": "1", "CWL_CLEANUP_TIMEOUT": "0.1"}
+    ended(trial.start([sys.executable, trial.write("cwltool", source)], env), 124)
     assert len(reports(trial)) == 1
 
 

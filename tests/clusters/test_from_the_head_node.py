@@ -59,7 +59,7 @@ def test_one_run_is_cancelled_and_pruned_and_another_is_lost_with_its_job(start_
     bed.run(HEAD, "scancel", "--signal=KILL", "--full", beta)
     wait_for(lambda: not bed.jobs(), "the end of the job")
     assert [row["state"] for row in ask(bed, "ps")["runs"]] == ["lost"]
-    assert "Slurm" in json.dumps(ask(bed, "report", "beta"))
+    assert f"its job {beta} ended as" in ask(bed, "report", "beta")["cause"]["detail"]
 
 
 def test_ps_shows_the_step_state_and_node_of_each_toil_job(start_bed):

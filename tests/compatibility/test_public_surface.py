@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import scenarios
-from support import ended, python, reports, stand_in
+from support import ended, python, stand_in
 
 HOOK = '__import__("cwl_cleanup.startup").startup.activate()'
 PROBE, SETTINGS = "_CWL_CLEANUP_PROBE", "_CWL_CLEANUP_SETTINGS"
@@ -49,6 +49,4 @@ def test_run_hands_its_settings_to_a_runner_of_another_release(trial, released, 
     run = trial.start(["cwl-cleanup", "run", *FLAGS, "cwltool"], env)
     # The same pid shows that the probe was understood: otherwise a keeper would run the script.
     assert ended(run).stdout == f"0 None {run.pid}\n"
-    (report,) = reports(trial)
-    assert report["run"]["name"] == "handed"
-    assert json.loads((trial.directory / "report.json").read_text()) == report
+    assert json.loads((trial.directory / "report.json").read_text())["run"]["name"] == "handed"

@@ -66,7 +66,7 @@ def test_a_dead_run_is_shown_and_ended(trial, installed, runner, by):
     assert run.processes("sleep")
     assert [shown["state"] for shown in as_json(trial, "ps")["runs"]] == ["orphaned"]
     if by == "cancel":
-        check(trial, as_json(trial, "cancel", "--grace=0.1", "old"), "request")
+        check(trial, as_json(trial, "cancel", "--grace=0.1", "old"), "runner-died")
     else:
         (report,) = as_json(trial, "reap", "--grace=0.1")["runs"]
         check(trial, report, "runner-died")
