@@ -30,13 +30,15 @@ def why_it_stays(
     if top is None or top.st_ino != proof["inode"]:
         return "it is not the directory that the run made"
     # A file server's clock may be behind ours, but it dated the directory itself too.
-    began = min(run_started, birth_time(path) or run_started)
+    born = birth_time(path)
+    began = min(run_started, born or run_started)
+    # A user may move a result out of the top. What is moved in gets a new time of its own, so the
+    # top's time is needed only where its age cannot show that its inode's number was not reused.
+    is_same_top = born is not None and born <= proof["unchanged_since"]
     for inner, status in tree.items():
         progress(inner)
         is_directory = stat.S_ISDIR(status.st_mode)
-        # Whatever arrives changes the directory that it arrives in. This also notices an inode's
-        # number that was reused.
-        if status.st_ctime > proof["unchanged_since"]:
+        if status.st_ctime > proof["unchanged_since"] and not (inner == path and is_same_top):
             return "something in it has been changed, added or moved since the run"
         if is_directory and not os.access(inner, os.R_OK | os.X_OK):
             return f"{inner} cannot be looked into"

@@ -52,7 +52,7 @@ def test_it_only_lists_until_it_is_told_to_remove(trial, kept):
     assert "nothing was removed" in command(trial, "prune", "other", "--yes", status=2).stderr
     assert "--older-than cannot be" in command(trial, "prune", "--older-than=x", status=2).stderr
     assert all(path.exists() for path in kept)
-    shutil.copy(next(kept[0].iterdir()), trial.directory / "rescued")
+    next(kept[0].iterdir()).rename(trial.directory / "rescued")
     assert "Removed 2 directories" in command(trial, "prune", "mine", "--yes").stdout
     assert not any(path.exists() for path in kept)
     assert command(trial, "prune").stdout == "Nothing to prune.\n"
@@ -122,7 +122,8 @@ def make_precious(trial, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "depth"), [("tree", "."), ("tree", "a/b"), ("empty directory", "a"), ("link", "a/b")]
+    ("kind", "depth"),
+    [("tree", "."), ("file", "."), ("tree", "a/b"), ("empty directory", "a"), ("link", "a/b")],
 )
 def test_a_directory_stays_if_anything_was_moved_into_it(trial, kind, depth):
     run, directory = running_step(trial)
@@ -203,7 +204,7 @@ def test_many_directories_cost_no_more_processes_than_a_few(trial, kept):
     add_kept(trial, (trial.tmp / str(number) for number in range(200)))
     outcome = ended(python(trial, source, "prune", "--yes"))
     assert "Removed 202 directories" in outcome.stdout
-    assert outcome.stderr.split() == ["fork"] * 2  # One lists them, and one removes them.
+    assert outcome.stderr.split() == ["fork"] * 3  # To list them, to remove them, and for notes.
 
 
 @as_root
