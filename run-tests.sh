@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets up .venv and runs the tests. Arguments go to pytest. docs/testing.md lists the tiers.
+# Sets up .venv and runs the tests. Arguments go to pytest. docs/internals/testing.md lists the tiers.
 # With --quick first, it runs a subset that needs no engine and takes under a minute.
 set -euo pipefail
 cd "$(dirname "$0")"

@@ -3,8 +3,8 @@
 Workflows mix awkward process trees, expressions, containers and other resources. They are ended by
 a signal or the timeout setting, or run to their end, and meet up to two faults. After each trial,
 nothing may be left, the runner must have exited in time with a fitting status, the report must be
-true, bystanders must be alive, and each finished step's output must exist. docs/testing.md has the
-faults, the checks, and what is forked from a loaded process. Exits 1 on any violation.
+true, bystanders must be alive, and each finished step's output must exist. Exits 1 on any
+violation. docs/internals/testing.md has the faults, the checks, and what is forked when loaded.
 
 Of any 100 seeds in a row, 84 are of the kind cwltool, 10 toil, 5 container and 1 cluster.
 A seed fixes the whole plan, but not the scheduler: a race may need --replay with --trials.

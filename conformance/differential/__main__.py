@@ -1,7 +1,7 @@
 """Compare uncancelled runs on stock and with the plugin. Exits 1 on an unlisted difference.
 
 First a probe tool records all that its process can observe, under each runner and in each
-situation. Only the differences in the table of docs/differences.md are allowed. Then seeded random
+situation. Only the differences in docs/internals/differences.md are allowed. Then seeded random
 workflows run to their end, and their exit status, output object and files must equal stock's.
 
 The probes and Toil use the real command. The other workflows are forked from a process that has

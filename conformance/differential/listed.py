@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .comparison import Comparison, Difference
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "differences.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "internals" / "differences.md"
 
 _ROW = re.compile(r"\| `([^`]+)` \| `([^`]+)` \| `([^`]+)` \| .+ \|")
 

@@ -3,8 +3,8 @@
 A scene has a workflow, a lived-in --outdir, a user at work beside the run, and an ending, which
 may be aimed at a stage of delivery. It may go on with `prune`, or with a second run on the same
 cache. Every whole output, user's file and user's process that survives stock must survive the
-plugin, unchanged. docs/testing.md has the details. It needs root, and runs in mount and IPC
-namespaces of its own. Exits 1 on any violation.
+plugin, unchanged. docs/internals/testing.md has the details. It needs root, and runs in mount and
+IPC namespaces of its own. Exits 1 on any violation.
 
 Of any 100 seeds in a row, 4 run Toil. A scene spends much of its time waiting, so -j can be about
 three times the number of cores.

@@ -9,7 +9,7 @@ from .records import CauseKind, CauseRecord, TimedCause
 
 
 class Cause(NamedTuple):
-    """`kind` is for programs (docs/formats.md lists them); `detail` is for people."""
+    """`kind` is for programs (docs/internals/formats.md lists them); `detail` is for people."""
 
     kind: CauseKind
     detail: str

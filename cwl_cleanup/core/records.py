@@ -217,7 +217,7 @@ class _Reaped(TypedDict, total=False):
 
 
 class ReportRecord(FindingsRecord, _ReportAdditions, _Reaped):
-    """A whole report. docs/formats.md describes it for users."""
+    """A whole report. docs/internals/formats.md describes it for users."""
 
     version: int
     run: ReportedRun

@@ -144,7 +144,7 @@ def describe(outcome: Outcome) -> str:
 
 
 class Report:
-    """The account of one run. docs/formats.md describes the dicts in it."""
+    """The account of one run. docs/internals/formats.md describes the dicts in it."""
 
     def __init__(self, data: ReportRecord) -> None:
         self._data = data

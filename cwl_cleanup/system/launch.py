@@ -6,7 +6,7 @@ import sys
 from . import system
 
 MARK = "cwl-warden"
-"""In its command line, so that an outer run of any release can tell a nested run's warden."""
+"""In its command line, so that an outer run can tell a nested run's warden."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 # The interpreter skips `site`, so it is told where this package is, and where psutil may be.

@@ -1,4 +1,4 @@
-"""The registry's copy on disk, which every process reads. docs/formats.md describes it.
+"""The registry's copy on disk, which every process reads. docs/internals/formats.md describes it.
 
 live/RUN/run.json             written by the warden
 live/RUN/keeper-N.json        each keeper's step, written before that step starts

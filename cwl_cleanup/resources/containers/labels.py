@@ -1,6 +1,6 @@
 """The labels that prove a container ours, and tell `reap` whether its run still lives.
 
-The runner puts them on. docs/formats.md lists them.
+The runner puts them on. docs/internals/formats.md lists them.
 """
 
 from __future__ import annotations

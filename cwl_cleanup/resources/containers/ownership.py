@@ -1,4 +1,4 @@
-"""Which containers a tool's own engine client made. docs/containers.md has the rules.
+"""Which containers a tool's own engine client made. docs/internals/containers.md has the rules.
 
 Whichever process ends the step uses this. Find a client's containers before sending any signal,
 because the signal may end the client, through a broken pipe or a trap.

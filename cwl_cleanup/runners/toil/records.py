@@ -1,4 +1,4 @@
-"""What a Toil leader and its workers leave each other. docs/formats.md describes it for users.
+"""What a Toil leader and its workers leave each other. docs/internals/formats.md describes it.
 
 The rules of `core/records.py` hold here too: the leader and a worker may run different releases.
 """

@@ -264,7 +264,7 @@ def test_when_the_leaders_host_is_lost(cluster, rescue):
 def test_the_documented_epilog_reaps_after_a_job_is_killed_outright(cluster, testbed):
     trial, slurm, docker = cluster.trial, cluster.slurm, testbed("docker")
     docker.attach(trial)
-    with open(os.path.join(os.path.dirname(__file__), "../../../docs/operating.md")) as page:
+    with open(os.path.join(os.path.dirname(__file__), "../../../docs/sites.md")) as page:
         documented = page.read().partition("```sh\n#!/bin/sh\n")[2].partition("```")[0]
     variables = {name: trial.env[name] for name in ("CWL_CLEANUP_DIR", "DOCKER_HOST")}
     prelude = "".join(f"export {name}={value}\n" for name, value in variables.items())
