@@ -81,7 +81,7 @@ def secret_file(trial, number):
 
 def directory(trial, number):
     path = trial.mkdir(f"tag{number}-abc")
-    return Example(directories.new_record(str(path).removesuffix("abc")), path.exists)
+    return Example(directories.new_record(str(path)), path.exists)
 
 
 def scratch_directory(trial, number):

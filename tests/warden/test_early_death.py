@@ -18,7 +18,7 @@ PROGRAM = """
     try:
         with cwl_cleanup.Scope(report="report.json") as scope:
             for path in sys.argv[2:]:
-                context.current().register(directories.new_record(path, exact=True))
+                context.current().register(directories.new_record(path))
                 os.mkdir(path)
             scope.spawn(["touch", "ran"]).wait()
     except cwl_cleanup.Cancelled:

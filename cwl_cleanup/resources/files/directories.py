@@ -1,4 +1,4 @@
-"""Directories with a known path, or a random tag in their names. The warden or `reap` ends them."""
+"""Directories with a known path, which the warden or `reap` removes."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class _DirectoryAdditions(ResourceRecord, total=False):
 class DirectoryRecord(_DirectoryAdditions):
     """The directories whose paths start with `prefix`, or with `exact` are just that.
 
+    Only earlier releases wrote records that are not `exact`, and their prefix ends in a random tag.
+
     With `only_empty`, any that holds something is kept. `move_kept_to` is where kept ones go, if
     the runner would otherwise remove the directory that they are in. One that `is_shared` with a
     later run is removed only if it is empty, and is never listed.
@@ -38,24 +40,20 @@ class DirectoryRecord(_DirectoryAdditions):
     move_kept_to: str | None
 
 
-def new_record(prefix: str, exact: bool = False) -> DirectoryRecord:
-    """In the runner: the record to register before the directories are made.
-
-    Unless it is `exact`, the prefix must end in a random tag, and matches files too.
-    """
+def new_record(path: str) -> DirectoryRecord:
+    """In the runner: the record to register before the directory is made."""
     return {
         "kind": "directory",
-        "prefix": os.path.abspath(prefix),
-        "exact": exact,
+        "prefix": os.path.abspath(path),
+        "exact": True,
         "only_empty": False,
         "move_kept_to": None,
-        "files_too": not exact,
     }
 
 
 def shared(path: str) -> DirectoryRecord:
     """In the runner: the record of a directory that a restart may be using by the time we look."""
-    return {**new_record(path, exact=True), "only_empty": True, "is_shared": True}
+    return {**new_record(path), "only_empty": True, "is_shared": True}
 
 
 def pattern(record: DirectoryRecord) -> str:

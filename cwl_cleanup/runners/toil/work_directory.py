@@ -42,7 +42,7 @@ class WorkDirectory:
         outside = os.path.dirname(files.workflow_dir) if self._is_removed else None
         toil_job.set(ToilJob(own, outside))
         if self._is_removed:
-            registration = run.register(directories.new_record(own, exact=True))
+            registration = run.register(directories.new_record(own))
             self._left_to_toil = None
 
             def give_back() -> None:
