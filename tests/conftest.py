@@ -27,6 +27,18 @@ def own_registry(tmp_path, monkeypatch):
     return tmp_path / "registry"
 
 
+@pytest.fixture(autouse=True)
+def no_default_services(request, tmp_path_factory, monkeypatch):
+    """For a test that opens a scope in this process. A trial sees to that itself."""
+    if sys.platform == "linux" and "trial" not in request.fixturenames:
+        from conformance.harness import default_services
+
+        env = default_services.hide(dict(os.environ), tmp_path_factory.getbasetemp() / "guards")
+        for name in os.environ.keys() - env.keys():
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PATH", env["PATH"])
+
+
 @pytest.fixture
 def terminal(trial):
     from conformance.harness.terminal import Terminal

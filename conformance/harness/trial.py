@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from . import default_services
 from .reaper import Request
 from .run import Launcher, Run, new_interpreter
 
@@ -46,6 +47,7 @@ class Trial:
             "TOIL_HISTORY": "False",
             **({"USER": user, "LOGNAME": user} if user else {}),
         }
+        self.env = default_services.hide(self.env, self.directory / "guards")
         self._runs: list[Run] = []
         self._deferred = contextlib.ExitStack()
         self.defer(self._remove)
