@@ -1,5 +1,6 @@
 """Short ways to say what the container tests do."""
 
+import re
 import shutil
 
 import pytest
@@ -26,6 +27,11 @@ def cwltool(engine, trial, script, *flags, ours=(), env=None, **fields):
 
 def states(engine, trial):
     return {c["Id"]: c["State"]["Status"] for c in engine.containers(trial)}
+
+
+def is_all_clear(said):
+    """Other tests' containers appear on the shared engine, and a cancel may name them."""
+    return bool(re.search("; nothing (is left running|else is left)$", said, re.M))
 
 
 def faulty(trial, fault):

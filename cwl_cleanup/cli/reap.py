@@ -14,7 +14,7 @@ from typing import cast
 
 from ..core import limits, settings, verdict
 from ..core.records import Outcome, ReportRecord, ResourceRecord, RunRecord
-from ..core.report import Report, describe
+from ..core.report import Report, describe, ways_to_end
 from ..resources.files import directories, scratch
 from ..system import system
 from ..system.entries import ignore
@@ -123,6 +123,7 @@ async def _reap(reactor: Reactor, registry: Registry, grace: float | None) -> _R
     for report in reports:
         lines.append(output.summary(report["run"], str(Report(report)).splitlines()[0]))
         lines += output.kept_lines(report)
+        lines += ([line[0].upper() + line[1:]] for line in ways_to_end(report))
     lines += ([f"cleared {describe(c)}"] for c in containers if verdict.is_gone(c))
     lines += map(output.doubt, doubts)
     return {"runs": reports, "containers": containers, "unconfirmed": doubts}, lines

@@ -13,7 +13,7 @@ from ..core import verdict
 from ..core.cause import FOUND_DEAD, signal_name
 from ..core.errors import CleanupError
 from ..core.records import ReportRecord, RunHeading, StepRow
-from ..core.report import Report
+from ..core.report import Report, describe_spared
 from ..core.text import counted, listed, size
 from ..system.reactor import Reactor
 from ..system.registry_access import run_state
@@ -106,9 +106,7 @@ def _draw(data: ReportRecord) -> list[Line]:
         by_host[job["host"] or "in the queue"][job["state"]] += 1
     for host, states in sorted(by_host.items()):
         lines.append([f"Jobs, {host}: " + ", ".join(f"{n} {state}" for state, n in states.items())])
-    lines += (
-        [f"Spared {s['kind']} {s['name']} on {s['host']}: {s['why']}"] for s in data["spared"]
-    )
+    lines += ([f"Spared {describe_spared(spared)}"] for spared in data["spared"])
     lines += output.kept_lines(data, most=len(data["kept"]))
     doubts = list(map(output.doubt, verdict.unconfirmed(data)))
     lines += doubts or [[(_verdict(data), "green")]]

@@ -105,7 +105,7 @@ class RunnerFindings:
         if not (is_eventful or data["unconfirmed"]):
             return []
         details = kept.details(data, report.kept_outputs(data), most=_MOST_KEPT_LINES)
-        return [*details, str(Report(data))]
+        return [*details, *report.ways_to_end(data), str(Report(data))]
 
 
 def _user_name() -> str:

@@ -66,6 +66,7 @@ class Log:
             self.say(printable(f"step {name} left {', '.join(leftovers)} running; ended it"))
         for spared in findings["spared"]:
             text = f"step {name}: left {spared['kind']} {spared['name']}: {spared['why']}"
+            text += f"; to end it: {spared['command']}" if "command" in spared else ""
             self.say(printable(text))
         for entry in kept_outputs(findings):
             if entry["proof"]:  # A Toil job's. One without a proof may yet be delivered.

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from ..core.messages import StepOrder
 from ..core.records import SampledStep, SampleEntry, StoredIdentity
-from ..resources.handed_over import REMOTE_CLIENTS
 from ..resources.processes.daemons import is_daemon
+from ..resources.processes.names import REMOTE_CLIENTS
 from ..system import system
 from ..system.entries import ignore
 from ..system.interface import TERMINAL_STOPS, Process

@@ -13,6 +13,14 @@ HELPERS_FOLLOW_WITHIN = 3.0
 """For a helper to tidy up, once the processes that it served are gone."""
 ENGINE_CONFIRMS_WITHIN = 15.0
 """From the request to remove a container to the proof."""
+SCHEDULER_ANSWERS_WITHIN = 5.0
+"""For one command about a job that a tool submitted."""
+UNUSED_SERVICE_ANSWERS_WITHIN = 1.8
+"""For an engine or a scheduler that no step is known to have used. A cancel may wait that long."""
+REQUEST_LANDS_WITHIN = 1.0
+"""For an engine or a scheduler to act on a request whose client has been killed."""
+LATE_WORK_GETS = 2.0
+"""The least grace for detached work that is found only when its step's processes have gone."""
 FILE_SYSTEM_ANSWERS_WITHIN = 10.0
 MEASURING_TAKES_UP_TO = 5.0
 """For the sizes of the outputs that a run leaves on disk."""
@@ -34,6 +42,10 @@ NESTED_RUN_ENDS_WITHIN = ENGINE_CONFIRMS_WITHIN + MARGIN
 """From being told to hurry. It may have containers of its own."""
 PROOF_TAKES_UP_TO = NESTED_RUN_ENDS_WITHIN + PROCESSES_DIE_WITHIN
 """For the slowest resource of a step, after its grace period. All of them end side by side."""
+DETACHED_WORK_ENDS_WITHIN = (
+    REQUEST_LANDS_WITHIN + UNUSED_SERVICE_ANSWERS_WITHIN + LATE_WORK_GETS + ENGINE_CONFIRMS_WITHIN
+)
+"""From the end of a step's grace period and of its own teardown."""
 # A step's teardown has a first look, one for clients that started late, and one for builds.
 _LOOKS = 3
 
@@ -81,4 +93,5 @@ RUN_ANSWERS_WITHIN = 2 * RUN_LOOKS_EVERY + LOOP_ANSWERS_WITHIN
 def run_is_over_within(allowance: float) -> float:
     """From a cancel to the report, unless a big directory or a long queue is still shrinking."""
     files = FILE_SYSTEM_ANSWERS_WITHIN + MEASURING_TAKES_UP_TO
-    return step_is_over_within(allowance) + files + EPILOGUE_TAKES_UP_TO + MARGIN
+    work = step_is_over_within(allowance) + DETACHED_WORK_ENDS_WITHIN
+    return work + files + EPILOGUE_TAKES_UP_TO + MARGIN

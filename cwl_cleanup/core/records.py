@@ -85,8 +85,15 @@ class Outcome(TypedDict):
     events: list[Event]
 
 
-class Spared(TypedDict):
-    """Something that was left running on purpose."""
+class _SparedAdditions(TypedDict, total=False):
+    command: str
+    """What the user can run to end it."""
+    directory: str | None
+    """The step's directory that it uses, which therefore stays."""
+
+
+class Spared(_SparedAdditions):
+    """Something that was left running, on purpose or for want of a proof."""
 
     kind: str
     name: str
@@ -131,7 +138,12 @@ class TornOutput(TypedDict):
     whole: Literal["source", "path"] | None
 
 
-class StepRow(TypedDict):
+class _RowAdditions(TypedDict, total=False):
+    directories: list[str]
+    """The step's `own_directories`. Absent if it ran in a container."""
+
+
+class StepRow(_RowAdditions):
     """How one of the user's steps went. `detail` is why we stopped it, or why the runner failed it.
 
     A figure is None where it is unknown, or would mislead.
@@ -415,7 +427,7 @@ class BuildRecord(EngineRecord):
 class SubmissionRecord(TypedDict):
     """An `sbatch` that was running when its step began to end.
 
-    `printed` are the job ids in its memory, which may be mere numbers unless it `is_certain`.
+    `printed` has the job's id. In an earlier release it held mere guesses, unless it `is_certain`.
     `commands` is the directory of Slurm's commands, and `site` the cluster's endpoint fingerprint.
     """
 
@@ -460,6 +472,8 @@ class _StepAdditions(TypedDict, total=False):
     """The session that it began in. None if a shared daemon is in that one too."""
     own_directories: list[str]
     """The real paths of those that were made for it alone. A tie to one of them is proof."""
+    variables: dict[str, str]
+    """A checksum of each of the tool's variables that selects an engine or a scheduler."""
 
 
 class _FoundAtTeardown(TypedDict, total=False):
@@ -468,6 +482,8 @@ class _FoundAtTeardown(TypedDict, total=False):
     """The shared daemons that were seen among its processes."""
     handed_over: list[HandedOver]
     """As of the last look. Ctrl-C can end such a client before the teardown has seen it."""
+    was_asking: bool
+    """A client that detaches was cut off, and its request may yet reach the engine or scheduler."""
     execs: list[ExecRecord]
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]

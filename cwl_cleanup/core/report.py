@@ -54,6 +54,17 @@ class Findings:
         self.torn += other.get("torn_outputs", ())
         self.steps.add(other.get("steps", ()), other.get("steps_left_out", {}))
 
+    def add_later_look(self, other: Findings) -> None:
+        """The same for detached work, some of which a step's own teardown may have named."""
+        ended = {(o["kind"], name) for o in other.resources for name in o["name"].split(", ")}
+        named = {(spared["kind"], spared["name"]): spared for spared in other.spared}
+        self.spared = [s for s in self.spared if (s["kind"], s["name"]) not in ended]
+        for spared in self.spared:
+            if later := named.pop((spared["kind"], spared["name"]), None):
+                spared.update({**later, "why": spared["why"], "step": spared["step"]})
+        self.resources += other.resources
+        self.spared += named.values()
+
     def keep(self, directory: str, step: str, host: str) -> None:
         """Note the output directory of a step that was cut short. It may turn out to be empty."""
         self.kept.append(kept_output(directory, step, host, finished=False))
@@ -141,6 +152,19 @@ def describe(outcome: Outcome) -> str:
     step = f" of step {outcome['step']}" if outcome["step"] else ""
     detail = f": {outcome['detail']}" if outcome["detail"] else ""
     return printable(f"{outcome['kind']} {outcome['name']}{step} on {outcome['host']}{detail}")
+
+
+def describe_spared(spared: Spared) -> str:
+    """One thing that was left, why, and how to end it if we know. Safe to print."""
+    how = f"; to end it: {spared['command']}" if "command" in spared else ""
+    return printable(f"{spared['kind']} {spared['name']} on {spared['host']}: {spared['why']}{how}")
+
+
+def ways_to_end(report: ReportRecord, most: int = 10) -> list[str]:
+    """A line for each of the first things that were left and that the user can end by a command."""
+    lines = [f"left {describe_spared(s)}" for s in report["spared"] if "command" in s]
+    rest = f"and {len(lines) - most} more; `cwl-cleanup report {report['run']['id']}` lists them"
+    return lines[:most] + [rest] * (len(lines) > most)
 
 
 class Report:

@@ -14,7 +14,7 @@ _OF_EACH_SORT = 1000
 
 def new_row(step: StepRecord, host: str, now: float, state: StepState, why: str | None) -> StepRow:
     """The row of a step that has just ended, without the figures that only its keeper has."""
-    return {
+    row: StepRow = {
         "name": step["name"],
         "host": host,
         "started": step["started"],
@@ -26,6 +26,9 @@ def new_row(step: StepRecord, host: str, now: float, state: StepState, why: str 
         "cpu": None,
         "peak_memory": None,
     }
+    if not step["container"]:
+        row["directories"] = step.get("own_directories", [])
+    return row
 
 
 class StepTable:

@@ -30,7 +30,8 @@ def is_enough(step: StepRecord, members: list[Process], outside: str | None) -> 
         and roles.assign(members, step)[roles.PLAIN] == members
         and not any(daemons.is_daemon(process, step) for process in members)
         and not step_resources.describe(step, members)
-        and not (step.get("handed_over") or handed_over.among(members))
+        and not any(map(handed_over.is_asking, members))
+        and not (step.get("handed_over") or handed_over.among(members, step))
     )
 
 

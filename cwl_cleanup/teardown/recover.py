@@ -6,9 +6,10 @@ It runs in `reap` and `cancel`, and in the processes that a runner or a warden s
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..core import limits, verdict
 from ..core.cause import FOUND_DEAD, RUNNER_DIED, Cause
@@ -19,17 +20,21 @@ from ..core.records import (
     ReportRecord,
     RunRecord,
     StepRecord,
+    StepRow,
     StoredIdentity,
 )
 from ..core.settings import Settings
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import allowance, grace_of
+from ..resources.detached import routes
 from ..system import step_log, system
 from ..system.interface import Process, Traces
 from ..system.reactor import Reactor
 from ..system.registry import Registry, RunFolder
 from ..system.registry_access import run_state
+from . import detached
+from .detached import DetachedTeardown
 from .run import RunTeardown
 from .step import Save, StepTeardown, sweep
 
@@ -152,13 +157,68 @@ async def _recover_locked(
         teardown.findings.add(await sweep(reactor, tree, run["name"], [*Settings().spare, *spare]))
 
     keepers, mark = folder.keepers(), run.get("helper_mark")
-    endings = [recover_step(*pair) for pair in keepers.items()]
+    ending = set(keepers)
+    work = DetachedTeardown(reactor, lambda: not ending)
+    longest = _add_steps(work, run, folder, keepers.values(), logged.rows, grace)
+
+    async def end_step(name: str) -> None:
+        try:
+            await recover_step(name, keepers[name])
+        finally:
+            ending.remove(name)
+
+    async def end_detached_work() -> None:
+        await work.run(Grace(reactor.clock, longest))
+        await reactor.until(lambda: not ending)
+        teardown.findings.add_later_look(work.findings)
+
+    endings = [*map(end_step, keepers), end_detached_work()]
     steps = reactor.together([*endings, *([end_helpers(mark)] if mark else [])])
     seconds = run["grace"] + teardown.extra_time_for_jobs() if grace is None else grace
     report = await teardown.finish(steps, reactor.after(seconds), registry.on_error)
     await teardown.share(report)
     teardown.clear()
     return report
+
+
+def _add_steps(
+    work: DetachedTeardown,
+    run: RunRecord,
+    folder: RunFolder,
+    entries: Iterable[KeeperEntry],
+    logged: Sequence[StepRow],
+    grace: float | None,
+) -> float:
+    """Before any signal: add those that were cut off, and return their longest grace period.
+
+    The tool's variables are not stored, so they must be ours, or those of a process that is left.
+    """
+    work.answers_within, work.must_answer = limits.ENGINE_CONFIRMS_WITHIN, bool(run["settled"])
+    lacking, samples = set[str](), folder.samples()
+    over = {(row["name"], row["started"]) for row in logged if row["state"] != "cancelled"}
+    for entry in entries:
+        step, before = entry["step"], entry["findings"]
+        rows = before.get("steps", ()) if before else ()
+        if before:
+            was_cut_off = bool(before["kept"]) or any(row["state"] == "cancelled" for row in rows)
+        else:  # A keeper tells of a step's end before it clears its entry.
+            was_cut_off = not (step and (step["name"], step["started"]) in over)
+        if step and was_cut_off and detached.could_detach(step):
+            trail = detached.trail_of(step)
+            trail.ended = min((row["started"] + row["seconds"] for row in rows), default=math.inf)
+            known = traces(step, samples, run["warden"]).known
+            living = [process for process in map(system.find, known) if process]
+            envs = [found[0] for found in map(system.surroundings, living) if found]
+            route, missing = routes.recover(step, [*envs, os.environ])
+            work.steps[trail] = step
+            work.routes.update([route, *routes.exported(living, step)])
+            lacking.update(missing)
+    for name in sorted(lacking):
+        work.name_unasked("process", f"whatever was started through {name}", "we lack its value")
+    session = next((trail.session for trail in work.steps), None)
+    finished = detached.trails_of_finished(logged, session)
+    work.finished, work.routes = lambda: finished, work.routes or {routes.our_own()}
+    return max((grace_of(step, grace) for step in work.steps.values()), default=0)
 
 
 async def _end_step(

@@ -109,7 +109,7 @@ class StepTeardown:
         roles = self._processes.scan()
         left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
-        if (work := handed_over.among(left)) != self._step.get("handed_over", []):
+        if (work := handed_over.among(left, self._step)) != self._step.get("handed_over", []):
             self._step["handed_over"] = work
             self._save(None)
         # An agent works only for its clients, so waiting for it would just slow every such step.
@@ -191,9 +191,12 @@ class StepTeardown:
 
     def _name_handed_over(self, living: list[Process], unfinished: bool) -> None:
         seen = self._step.get("handed_over", []) if unfinished else []
-        found = seen + [work for work in handed_over.among(living) if work not in seen]
+        found = seen + [work for work in handed_over.among(living, self._step) if work not in seen]
         if found:
             self._step["handed_over"] = found
+        if unfinished and any(map(handed_over.is_asking, living)):
+            self._step["was_asking"] = True
+            self._save(None)
         for work in found:
             self._spare(work["kind"], [work["name"]], handed_over.WHY, work["host"])
 

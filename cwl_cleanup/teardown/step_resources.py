@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from ..core.records import EngineRecord, StepRecord
 from ..core.states import Resource
 from ..resources import shared_memory
-from ..resources.batch import submitted_jobs
 from ..resources.containers import adopted, builds, clients, execs
 from ..resources.containers.attachment import Attachment
 from ..resources.containers.container import OwnContainer
 from ..resources.containers.engine import ContainerEngine, Share, environment_for
+from ..resources.detached import submitted_jobs
 from ..system import system
 from ..system.interface import Process, Tree
 from ..system.process_table import ProcessTable
@@ -99,9 +99,10 @@ class StepResources:
                 self._save()
         return [
             submitted_jobs.SubmittedJob(
-                self._reactor, r, envs.get((r["client"][0], r["client"][1]), self._env), self._save
+                self._reactor, r, envs.get((r["client"][0], r["client"][1]), self._env)
             )
             for r in self._step.get("submissions", ())
+            if r["is_certain"]
         ]
 
     def builds(self, processes: list[Process]) -> list[Resource]:

@@ -23,7 +23,7 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import FindingsRecord, StepRecord
+from ..core.records import CauseKind, FindingsRecord, StepRecord
 from ..core.report import Findings
 from ..core.steps import allowance, grace_of
 from ..keeper.config import KeeperConfig
@@ -34,6 +34,7 @@ from ..system.interface import Identity, Inheritance, Process
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
 from ..teardown.step import sweep
+from .cut_off import CutOffSteps
 from .keeper_handle import KeeperHandle
 from .rescue import Rescue
 from .shared_calls import SharedCalls
@@ -69,6 +70,7 @@ class KeeperPool:
         self._inheritance = Inheritance(self._knows_of_every_death)
         self._count = 0
         self._calls = SharedCalls(reactor)
+        self.cut_off = CutOffSteps(reactor, findings, self.steps, forward)
         self._is_stopping = False
         self._attributes = system.process_attributes()
         self._user = self._attributes.get("user")
@@ -98,6 +100,7 @@ class KeeperPool:
             return
         keeper.step, keeper.launch, keeper.locks = message["step"], message["launch"], locks
         keeper.requested_grace = None
+        self.cut_off.on_start(keeper.step, tool_environment(keeper.launch))
         self._busy[message["id"]] = keeper
         if keeper.channel:
             keeper.channel.send(message, files)
@@ -107,6 +110,8 @@ class KeeperPool:
     def pass_on(self, order: StepOrder) -> None:
         """Give the order to whoever has the step. It is dropped if the step is over."""
         if keeper := self._busy.get(order["id"]):
+            if order["type"] == "stop":
+                self.cut_off.add([keeper], order["grace"])
             keeper.order(order)
 
     def tell_all(self, message: JobControl | Signalled) -> None:
@@ -114,7 +119,9 @@ class KeeperPool:
         for keeper in self._busy.values():
             keeper.send(message)
 
-    def stop_all(self, reason: str, grace: float | None, signal: str | None) -> None:
+    def stop_all(
+        self, reason: str, grace: float | None, signal: str | None, why: CauseKind
+    ) -> None:
         """Begin to end every step, or shorten their grace periods. It returns at once.
 
         `signal` is the one that cancelled the run.
@@ -125,6 +132,7 @@ class KeeperPool:
         steps = self.steps()
         # One look at the process table for all: a look for each would grow with their square.
         survey = Survey(steps, signal) if steps and system.can_fork else None
+        self.cut_off.on_run_end(self._busy.values(), grace, why, survey.table if survey else None)
         for keeper in list(self._busy.values()):
             scan, doomed = None, list[Process]()
             if survey and keeper.step:
@@ -198,6 +206,7 @@ class KeeperPool:
             case "changed":
                 if keeper.step:
                     keeper.step = message["step"]
+                    self.cut_off.on_change(keeper.step)
             case "started":
                 if keeper.step and message["process"]:
                     keeper.step["processes"] = [list(message["process"])]
@@ -225,7 +234,7 @@ class KeeperPool:
             keeper.retire()
         else:
             self._idle.append(keeper)
-        self._forward(message)
+        self.cut_off.on_end(message)
 
     def _on_death(self, keeper: KeeperHandle) -> None:
         # It has closed its socket, so it is of no more use even if it has not exited.
@@ -246,6 +255,7 @@ class KeeperPool:
                 self._inheritance,
             )
             self._reactor.start(self._rescue(keeper, keeper.rescue))
+            self.cut_off.add([keeper], keeper.requested_grace)
 
     async def _rescue(self, keeper: KeeperHandle, rescue: Rescue) -> None:
         self._on_step_over(keeper, await rescue.run(keeper.pid))

@@ -20,8 +20,8 @@ class Survey:
         """`signal` is the one that cancelled the run."""
         self._signal = signal
         self._at, self._newest = time.monotonic(), system.newest_pid()
-        self._table = ProcessTable(system.processes())
-        self._unborn = self._table.maybe_unborn(self._newest)
+        self.table = ProcessTable(system.processes())
+        self._unborn = self.table.maybe_unborn(self._newest)
         # Only a full teardown finds hidden or detached processes, and names shared memory.
         self._sees_all = system.adopts_orphans and not system.hides_processes
         self._has_memory = shared_memory.has_appeared_since(min(step["started"] for step in steps))
@@ -30,7 +30,7 @@ class Survey:
         self, step: StepRecord, keeper: int, may_be_quick: bool
     ) -> tuple[ProcessScan, list[Process]]:
         """The fields `scan` and `doomed` of the order to the keeper with that pid."""
-        members = self._table.below(keeper)
+        members = self.table.below(keeper)
         pids = [process.pid for process in members] + self._unborn
         may_be_quick = may_be_quick and self._sees_all and not self._has_memory
         is_quick = may_be_quick and quick.is_enough(step, members, self._signal)

@@ -28,7 +28,7 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import CancelRequest, LiveRun, RunRecord
+from ..core.records import CancelRequest, CauseKind, LiveRun, RunRecord
 from ..core.states import Grace
 from ..keeper.config import KeeperConfig
 from ..system import system
@@ -126,10 +126,10 @@ class Warden:
         await self._reactor.until(lambda: self._close or not self._runner.is_open)
         self._stand_in.stop()
         close, teardown = self._close, self._teardown
+        cause = self._cause or (Cause.from_record(close["cause"]) if close else RUNNER_DIED)
         if self._cause is None:
-            cause = Cause.from_record(close["cause"]) if close else RUNNER_DIED
             self._record_cause(cause, (close["at"] if close else None) or time.time())
-        grace = self._grace or self._stop_steps("the run is over", None)
+        grace = self._grace or self._stop_steps("the run is over", None, cause.kind)
         if close:
             teardown.findings.add(close["findings"])
             teardown.acknowledgements = close["acknowledgements"]
@@ -155,6 +155,7 @@ class Warden:
     async def _end_processes(self) -> None:
         await self._pool.wait_keepers_gone()
         self._teardown.reported = self._pool.entries()
+        await self._pool.cut_off.finish()
         await self._dead_runs.wait_stopped()
         self._teardown.findings.add(await self._pool.sweep(self._run["name"], self._hello["spare"]))
         if not self._runner.is_open:  # It was killed after it had told us how it would exit.
@@ -319,7 +320,7 @@ class Warden:
         # The runner is told first. If a step were stopped first, it might exit 0, and the runner
         # could read that step's end, and cache it, before it read of the cancel.
         self._runner.send({"type": "cancel", "cause": self._cause.to_record(), "grace": grace})
-        self._stop_steps(str(self._cause), grace)
+        self._stop_steps(str(self._cause), grace, self._cause.kind)
         if is_first:
             self._record_cause(cause, now)
             self._reactor.start(self._kill_runner_if_stuck())
@@ -329,13 +330,13 @@ class Warden:
         if cause != FINISHED:
             self._folder.write("run", self._run)
 
-    def _stop_steps(self, reason: str, grace: float | None) -> Grace:
+    def _stop_steps(self, reason: str, grace: float | None, why: CauseKind) -> Grace:
         if self._grace is None:
             self._grace = Grace(self._reactor.clock, self._run["grace"] if grace is None else grace)
         elif grace is not None:
             self._grace.shorten(grace)
         number = self._cause and self._cause.signal
-        self._pool.stop_all(reason, grace, signal_name(number) if number else None)
+        self._pool.stop_all(reason, grace, signal_name(number) if number else None, why)
         self._dead_runs.stop()
         return self._grace
 

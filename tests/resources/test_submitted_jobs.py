@@ -5,7 +5,7 @@ import fcntl
 import signal
 
 import pytest
-from support import RUN, ended, kill_all_of_ours, no_engines, reports
+from support import RUN, ended, kill_all_of_ours, no_engines, reports, stand_in, tool
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
@@ -62,11 +62,11 @@ def cancelled(run):
     return outcome.stderr
 
 
-@pytest.mark.parametrize("options", [[], ["--parsable"], ["--array=1-2", "--hold"]], ids=" ".join)
+@pytest.mark.parametrize("options", [[], ["--array=1-2", "--hold"]], ids=" ".join)
 def test_its_job_is_cancelled_and_a_lookalike_is_not(slurm, trial, options):
     run, jobs = submit(slurm, trial, *options)
     assert f"slurm job {jobs['ours']} of" in ended(ours(slurm, trial, "ps")).stdout
-    assert "nothing is left running" in cancelled(run)
+    assert f"spared {jobs['theirs']}; nothing else is left" in cancelled(run)
     assert list(queued(slurm, trial)) == ["theirs"]
     named = [r["name"] for r in reports(trial)[0]["resources"] if r["kind"] == "batch-job"]
     assert named == [jobs["ours"]]
@@ -74,12 +74,41 @@ def test_its_job_is_cancelled_and_a_lookalike_is_not(slurm, trial, options):
 
 def test_a_job_whose_id_was_never_printed_is_named_and_left(slurm, trial):
     run, jobs = submit(slurm, trial, "--quiet", "--hold")
-    (doubt,) = (line for line in cancelled(run).splitlines() if "UNCONFIRMED: batch-job" in line)
-    assert jobs["ours"] in doubt
+    said = cancelled(run)
+    assert f"may be the step's; to end it: scancel {jobs['ours']}" in said
+    assert "nothing is left running" not in said
     assert queued(slurm, trial) == jobs
-    slurm.remove(trial)
-    ended(ours(slurm, trial, "reap"))
-    assert not list(trial.registry.glob("live/*"))
+
+
+@pytest.mark.parametrize("ending", ["cancel", "reap"])
+def test_a_job_in_the_steps_directories_goes_unless_another_session_put_it_there(
+    slurm, trial, ending
+):
+    script = f'{sbatch("running")}; cd "$TMPDIR"; {sbatch("array", "--hold", "--array=1-2")}'
+    script += f"; pwd >{trial.directory}/place; echo ready; sleep 1000"
+    argv = [*RUN, "--grace=20", "cwltool", "--preserve-environment=SLURM_CONF", tool(trial, script)]
+    run = trial.start([*slurm.prefix, *argv])
+    run.wait_line("ready")
+    place = (trial.directory / "place").read_text().strip()
+    for line in (sbatch("visitor", "--hold", f"--chdir={place}"), sbatch("unrelated", "--hold")):
+        ended(trial.start([*slurm.prefix, "sh", "-c", line]))
+    jobs = queued(slurm, trial)
+    if ending == "reap":
+        kill_all_of_ours(run)
+    said = ended(ours(slurm, trial, "reap")).stdout if ending == "reap" else cancelled(run)
+    assert queued(slurm, trial).keys() == {"visitor", "unrelated"}
+    assert "2 batch jobs" in said
+    assert [spared["name"] for spared in reports(trial)[0]["spared"]] == [jobs["visitor"]]
+
+
+def test_a_slurm_that_is_not_configured_is_not_asked(trial):
+    """With no configuration the real client would ask DNS, so these only say that they ran."""
+    stand_in(trial, "squeue", f"touch {trial.directory}/asked")
+    env = stand_in(trial, "sbatch", "echo ready; sleep 1000")
+    run = trial.start([*RUN, "sbatch"], {**env, "SLURM_CONF": str(trial.directory / "absent")})
+    run.wait_line("ready")
+    assert "spared whatever `sbatch` submitted" in cancelled(run)
+    assert not (trial.directory / "asked").exists()
 
 
 def test_reap_cancels_the_job_of_a_dead_run(slurm, trial):

@@ -13,11 +13,12 @@ from ...core.loop import Deadline
 from ...core.records import AdoptedRecord, StepRecord
 from ...system import system
 from ...system.interface import Identity, Process
+from . import clients as command_lines
 from . import identity, networks, ownership, pods
 from .attachment import Attachment
 from .container import Containers
 from .engine import ContainerEngine, EngineError
-from .inspection import Container, created, is_alive, name_of, removes_itself
+from .inspection import PROJECT, Container, created, is_alive, labels_of, name_of, removes_itself
 from .ownership import Ownership
 
 
@@ -99,9 +100,6 @@ class Adopted(Containers):
             return []
         return await pods.remove_emptied(self._engine, ids, lifetime["since"], deadline)
 
-    def _projects(self) -> list[str]:
-        return self._record.get("projects", [])
-
     async def _remove_networks(self) -> bool:
         engine, ids = self._engine, list(self._record["networks"])
         answer_by = self._reactor.after(self.confirm_within)
@@ -110,7 +108,8 @@ class Adopted(Containers):
                 self.detail = f"pod {', '.join(name[:12] for name in left)} is still there"
                 return False
             if lifetime := self._record.get("lifetime"):
-                ids += await networks.made_by(engine, self._projects(), lifetime, answer_by)
+                projects = self._record.get("projects", [])
+                ids += await networks.made_by(engine, projects, lifetime, answer_by)
             left = await networks.remove_unused(engine, ids, answer_by)
         except (EngineError, OSError, LookupError, ValueError) as error:
             self.detail = f"it is gone, but its network or pod may not be: {error}"
@@ -134,12 +133,17 @@ class _Discovering(Adopted):
         super().__init__(attachment.engine(record), signal, record, save, proof.family[:1])
         self._proof = proof
         self._kind = proof.client.kind
+        self._has_older = False
         # A monitor's command names its store, so it cannot reach another.
         self._must_identify = self._kind != "monitor" and "may_be_elsewhere" not in record
         step["adopted"].append(record)
         save()
 
     async def _discover(self, existing: list[str], deadline: Deadline) -> None:
+        if self._kind == "compose":  # We name only those that still run.
+            self._seen = {
+                c: seen for c, seen in self._seen.items() if c in self._record["containers"]
+            }
         await self._inspect(existing, deadline)
         proof, record, ours = self._proof, self._record, self._record["containers"]
         young = [c for c in self._seen.values() if created(c) >= proof.born]
@@ -150,27 +154,21 @@ class _Discovering(Adopted):
             if ours:
                 made = [self._seen[c] for c in ours if c in self._seen]
                 record["pods"] = sorted({pod for c in made if (pod := c.get("Pod"))})
-                record["projects"] = sorted(proof.projects())
+                record["projects"] = sorted({p for c in made if (p := labels_of(c).get(PROJECT))})
                 record["lifetime"] = {"since": proof.born, "until": time.time()}
             self._save()
         others = self._others(existing)
-        self.unproved = [name_of(c) for c in others if proof.involves(c, bool(ours))]
+        involved = [c for c in others if proof.involves(c, bool(ours))]
+        self.unproved = list(map(name_of, involved))
+        self._has_older = any(created(c) < proof.born for c in involved)
         names = [name_of(self._seen[c]) for c in ours if c in self._seen]
         self.name, self.count = ", ".join(names) or self.name, len(ours)
-
-    def _projects(self) -> list[str]:
-        return sorted(self._proof.projects())
 
     async def _identify_once(self, deadline: Deadline) -> None:
         """After the notify signal, so that the time that this takes is not the container's."""
         if self._must_identify:
             self._must_identify = False
             await self._record_holder(deadline)
-
-    async def _remove_networks(self) -> bool:
-        if self._kind == "compose":  # It may have made a network and no container yet.
-            self._record["lifetime"] = {"since": self._proof.born, "until": time.time()}
-        return await super()._remove_networks()
 
     async def notify(self, grace: Deadline) -> bool:
         was_sent = await self._send_notify_signal(grace)
@@ -179,8 +177,8 @@ class _Discovering(Adopted):
 
     async def _send_notify_signal(self, grace: Deadline) -> bool:
         targets = await self._targets(grace)
-        if self._kind == "compose" and self.unproved:
-            await self._kill_clients()  # told to stop, it would stop those as well
+        if self._kind == "compose" and self._has_older:
+            await self._kill_clients()  # Told to stop, it would stop those as well.
         elif self._kind == "compose" and (living := self._proof.living()):
             system.send_signal(living[-1], "SIGTERM")
             self.note("SIGTERM to Compose")
@@ -193,7 +191,7 @@ class _Discovering(Adopted):
                 self.left_alone.update(process.identity for process in self._proof.family)
                 self._clients = []
             elif self._kind == "compose" and self.unproved:
-                await self._kill_clients()
+                await self._kill_clients()  # It would go on waiting for those.
             await self._identify_once(deadline)
             await super().terminate(deadline)
         finally:
@@ -217,14 +215,14 @@ def adopt(
     finish the work.
     """
     client, family, directory = attachment.client, attachment.family, attachment.directory
+    own = step.get("own_directories", ())
     proof: Ownership
     if client.kind == "monitor":
-        proof = ownership.Monitor(client, family, directory, step["started"])
+        proof = ownership.Monitor(client, family, step["started"])
     elif client.kind == "compose":
-        proof = ownership.Compose(client, family, directory, attachment.born, attachment.env)
+        home = command_lines.project_directory(client, directory, attachment.env)
+        proof = ownership.Compose(client, family, attachment.born, home, own)
     else:
         is_podman = identity.is_podman(client.engine[0], attachment.env)
-        proof = ownership.Run(
-            client, family, directory, attachment.born, members, is_podman, step["directory"]
-        )
+        proof = ownership.Run(client, family, directory, attachment.born, members, is_podman, own)
     return _Discovering(attachment, step, proof, save)

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...core.records import ContainerRecord
 from . import labels
 
+PROCESS_NAMES = ("docker", "podman", "python")
+"""A client's process has a name that begins with one of these."""
+
+_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
 # Neither list need be complete. An option that is in neither is read both ways, where that matters.
 _SWITCHES = frozenset(
     """--compatibility --debug --detach --disable-content-trust --dry-run --env-host --help
@@ -35,10 +41,6 @@ _LEAVE_NOTHING = frozenset(
 )
 _COMMANDS = ("run", "exec", "build", "start", "compose", *_GROUPS, *_LEAVE_NOTHING)
 _COMPOSE_COMMANDS = ("up", "exec", "run", *_LEAVE_NOTHING)
-_UP_OPTIONS_WITH_A_VALUE = (
-    *("-t", "--timeout", "--scale", "--exit-code-from"),
-    *("--attach", "--no-attach", "--pull", "--wait-timeout"),
-)
 
 
 class Client(NamedTuple):
@@ -51,10 +53,7 @@ class Client(NamedTuple):
     options: dict[str, str]
     """Only those that are surely the client's own, and not its container's command's."""
     operands: tuple[str, ...] = ()
-    """For Compose, the services that are named. For an untraced client, its command and verb.
-
-    Otherwise all the words after the verb.
-    """
+    """For an untraced client, its command and verb. Otherwise all the words after the verb."""
     targets: tuple[str, ...] = ()
     """Each word that may be the image of a `run`, or the container of another subcommand."""
     is_standalone: bool = False
@@ -150,12 +149,20 @@ def _compose(engine: list[str] | None, words: list[str]) -> Client | None:
         return Client("untraced", command, options, ("compose", rest[0]))
     if rest[:1] != ["up"] or {"-d", "--detach", "--wait", "--no-start"} & set(rest):
         return None
-    services = tuple(
-        word
-        for before, word in itertools.pairwise(rest)
-        if not word.startswith("-") and before not in _UP_OPTIONS_WITH_A_VALUE
-    )
-    return Client("compose", command, options, services, is_standalone=engine is None)
+    return Client("compose", command, options, is_standalone=engine is None)
+
+
+def project_directory(client: Client, directory: str, env: Mapping[str, str]) -> str:
+    """Where a Compose client that runs in that directory has its project, as far as we can tell."""
+    options, start = client.options, Path(directory)
+    file = options.get("-f") or options.get("--file") or env.get("COMPOSE_FILE", "")
+    if file or "--project-directory" in options:
+        first = file.split(env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)[0]
+        return os.path.normpath(start / options.get("--project-directory", Path(first).parent))
+    for each in (start, *start.parents):
+        if any(os.path.exists(each / name) for name in _COMPOSE_FILES):
+            return str(each)
+    return str(start)
 
 
 def parse_monitor(argv: list[str]) -> Client | None:

@@ -17,8 +17,6 @@ from . import labels, notify_inside
 from .engine import IDENTIFIES_WITHIN, ContainerEngine
 from .inspection import is_alive
 
-_CREATE_LANDS_WITHIN = 1.0
-
 
 class Containers(Resource):
     """The containers behind one client, or behind none if it has exited.
@@ -199,7 +197,7 @@ class OwnContainer(Containers):
             # The client may have sent its create request and then been killed, with the engine
             # still at work on it. The engine gives no way to wait for that, so we look again.
             self._nothing_in_flight = True
-            await self._reactor.pause(_CREATE_LANDS_WITHIN)
+            await self._reactor.pause(limits.REQUEST_LANDS_WITHIN)
             return await super().wait_gone(deadline)
         return gone
 

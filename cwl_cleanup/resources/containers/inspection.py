@@ -6,6 +6,8 @@ import re
 from datetime import datetime
 from typing import TypedDict
 
+PROJECT = "com.docker.compose.project"
+
 _NOT_ALIVE = (
     *("created", "configured", "initialized", "exited", "stopped", "dead"),
     *("removing", "removal"),
@@ -22,6 +24,8 @@ class Inspected(TypedDict):
 class _Config(TypedDict, total=False):
     Image: str
     Labels: dict[str, str] | None
+    Tty: bool
+    AttachStdout: bool
 
 
 class _State(TypedDict, total=False):
@@ -36,6 +40,7 @@ class _HostConfig(TypedDict, total=False):
 
 class _Optional(TypedDict, total=False):
     HostConfig: _HostConfig
+    Mounts: list[dict[str, str]] | None
     Pod: str
     IsInfra: bool
 
@@ -79,6 +84,17 @@ def image_of(container: Container) -> str:
 def labels_of(container: Container) -> dict[str, str]:
     """Empty where the engine gives null."""
     return container["Config"].get("Labels") or {}
+
+
+def project_directory(container: Container) -> str | None:
+    """That of its Compose project."""
+    return labels_of(container).get(f"{PROJECT}.working_dir")
+
+
+def places_of(container: Container) -> list[str]:
+    """The paths on the host that it is tied to: its project's directory and its bind mounts."""
+    mounts = (m["Source"] for m in container.get("Mounts") or () if m.get("Type") == "bind")
+    return [*filter(None, [project_directory(container)]), *mounts]
 
 
 def created(thing: Inspected) -> float:

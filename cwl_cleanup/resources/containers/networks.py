@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from ...core.loop import Deadline
 from ...core.records import TimeSpan
 from .engine import ContainerEngine
-from .inspection import Inspected, created
-from .ownership import PROJECT
+from .inspection import PROJECT, Inspected, created
 
 
 async def made_by(

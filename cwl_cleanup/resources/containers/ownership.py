@@ -10,32 +10,37 @@ import contextlib
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
+from ...core.steps import is_within
 from ...system import system
 from ...system.interface import Process
 from . import clients
 from .clients import Client
-from .inspection import Container, created, image_of, labels_of, name_of
+from .inspection import (
+    Container,
+    created,
+    has_processes,
+    image_of,
+    labels_of,
+    name_of,
+    project_directory,
+)
 
-PROJECT = "com.docker.compose.project"
-_SERVICE, _ONE_OFF = "com.docker.compose.service", "com.docker.compose.oneoff"
-_COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml")
+_ONE_OFF = "com.docker.compose.oneoff"
 _WAIT_REQUEST = re.compile(rb"/containers/([0-9a-f]{64})/wait")
 
 
 class Ownership(ABC):
     """The proof that containers belong to one client. Making it takes the first look."""
 
-    def __init__(self, client: Client, family: list[Process], directory: str, born: float) -> None:
+    def __init__(self, client: Client, family: list[Process], born: float) -> None:
         self.client = client
         self.family = family
         self.born = born
         """Nothing older than this can be the client's."""
         self.certain: set[str] = set()
         """Ids that are proved with no word from the engine."""
-        self._directory = directory
 
     @abstractmethod
     def made(self, young: list[Container]) -> list[Container]:
@@ -44,10 +49,6 @@ class Ownership(ABC):
     @abstractmethod
     def involves(self, container: Container, proved: bool) -> bool:
         """Whether to report an unproved container, given whether any other has been proved."""
-
-    def projects(self) -> set[str]:
-        """The Compose projects whose new networks go with the containers."""
-        return set()
 
     def living(self) -> list[Process]:
         """The client and those of its descendants that still run."""
@@ -79,12 +80,11 @@ class Run(Ownership):
         born: float,
         members: Callable[[], list[Process]],
         is_podman: bool,
-        step_directory: str | None,
+        own_directories: Sequence[str],
     ) -> None:
-        super().__init__(client, family, directory, born)
-        self._step_directories = tuple(
-            os.path.realpath(path) + os.sep for path in [step_directory] if path
-        )
+        super().__init__(client, family, born)
+        self._directory = directory
+        self._own_directories = own_directories
         self._members = members
         self._is_podman = is_podman
         self._known: set[str] = set()
@@ -124,67 +124,37 @@ class Run(Ownership):
     def _cidfile(self) -> str | None:
         """Outside the step's own directories, another run's client could have written that file."""
         given = os.path.join(self._directory, self.client.options.get("--cidfile", ""))
-        if (path := os.path.realpath(given)).startswith(self._step_directories):
+        if is_within(path := os.path.realpath(given), self._own_directories):
             with contextlib.suppress(OSError), open(path) as file:
                 return file.read(100).strip()
         return None
 
 
 class Compose(Ownership):
-    """The labels name the project. Someone else may be at work in the same project, though."""
+    """A project in the step's own directories is the step's.
+
+    Elsewhere a second run of the workflow, or the user, could be at work in the same project. Then
+    nothing is proved, and it is left to the client to stop what it started.
+    """
 
     def __init__(
         self,
         client: Client,
         family: list[Process],
-        directory: str,
         born: float,
-        env: Mapping[str, str],
+        home: str,
+        own_directories: Sequence[str],
     ) -> None:
-        super().__init__(client, family, directory, born)
-        self._home = self._project_directory(env)
-        options = client.options
-        given = options.get("-p") or options.get("--project-name")
-        given = given or env.get("COMPOSE_PROJECT_NAME") or os.path.basename(self._home)
-        name = re.sub(r"[^-_a-z0-9]", "", given.lower())
-        self._guessed = {name, name.lstrip("-_")}
-        self._proved_projects: set[str] = set()
-
-    def projects(self) -> set[str]:
-        return self._proved_projects or self._guessed
+        """`home` is the project's directory."""
+        super().__init__(client, family, born)
+        self._home = home
+        self._is_own = is_within(home, own_directories)
 
     def made(self, young: list[Container]) -> list[Container]:
-        here = [c for c in young if self._is_here(c) and labels_of(c).get(_ONE_OFF) != "True"]
-        # The project's name may come from a file. Then the client's memory has to vouch for it.
-        mine = [c for c in here if self.involves(c, False)] or self._remembered(here)
-        if services := self.client.operands:
-            # What they depend on is created before them.
-            if named := [created(c) for c in mine if labels_of(c).get(_SERVICE) in services]:
-                mine = [c for c in mine if created(c) <= max(named)]
-            else:
-                mine = self._remembered(mine)
-        self._proved_projects.update(labels_of(c)[PROJECT] for c in mine)
-        return mine
+        here = (c for c in young if self._is_own and project_directory(c) == self._home)
+        return [c for c in here if labels_of(c).get(_ONE_OFF) != "True"]
 
     def involves(self, container: Container, proved: bool) -> bool:
-        return self._is_here(container) and labels_of(container).get(PROJECT) in self.projects()
-
-    def _remembered(self, containers: list[Container]) -> list[Container]:
-        ids = [container["Id"].encode() for container in containers]
-        seen = (self._in_memory(ids) if ids else None) or ()
-        return [container for container in containers if container["Id"].encode() in seen]
-
-    def _is_here(self, container: Container) -> bool:
-        directory = labels_of(container).get(f"{PROJECT}.working_dir")
-        return bool(directory) and os.path.realpath(str(directory)) == os.path.realpath(self._home)
-
-    def _project_directory(self, env: Mapping[str, str]) -> str:
-        options, start = self.client.options, Path(self._directory)
-        file = options.get("-f") or options.get("--file") or env.get("COMPOSE_FILE", "")
-        if file or "--project-directory" in options:
-            first = file.split(env.get("COMPOSE_PATH_SEPARATOR") or os.pathsep)[0]
-            return os.path.normpath(start / options.get("--project-directory", Path(first).parent))
-        for directory in (start, *start.parents):
-            if any(os.path.exists(directory / name) for name in _COMPOSE_FILES):
-                return str(directory)
-        return str(start)
+        directory = project_directory(container)
+        is_here = directory and os.path.realpath(directory) == os.path.realpath(self._home)
+        return bool(is_here) and has_processes(container)

@@ -95,6 +95,8 @@ class _Scratch(Removal):
         super().__init__("directory", _place(record), [key], context)
         self._record = record
         self._may_remove = context.is_work_gone()
+        self._in_use = {s.get("directory"): s["step"] for s in context.findings.spared}
+        """The directories of the containers and jobs that were left running."""
 
     def remaining(self) -> Collection[str]:
         return super().remaining() if self._may_remove else self.keys
@@ -109,7 +111,9 @@ class _Scratch(Removal):
                 linked = trees.link_targets(k["path"] for k in swept["kept"] if k["finished"])
                 paths = [path for path in paths if path not in linked]
             for path in paths:
-                if self._may_remove and _may_go(path, series["removes"]):
+                if path in self._in_use:
+                    swept["kept"].append(keep_own(path, self._in_use[path], False, None))
+                elif self._may_remove and _may_go(path, series["removes"]):
                     self._remove(path, swept, progress)
                 elif move_to := self._record["move_kept_to"]:  # Toil will remove it if we do not.
                     swept["kept"] += keep_nested(path, move_to, progress)
@@ -141,7 +145,8 @@ class _Scratch(Removal):
             swept["seen"] += [unfinished[path]["path"]] if path in unfinished else []
             if path == record["job_outputs"]:
                 step, finished = next(iter(steps.values()), None), True
-            if path in own and self._may_remove and _may_go(path, own[path]):
+            may_remove = self._may_remove and path not in self._in_use
+            if path in own and may_remove and _may_go(path, own[path]):
                 self._remove(path, swept, progress)
             elif path in own and holds_anything(path):
                 # Toil removes its directory even if something may still be running in there.

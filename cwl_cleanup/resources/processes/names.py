@@ -9,6 +9,9 @@ from fnmatch import fnmatchcase
 
 from ...system.interface import Process
 
+REMOTE_CLIENTS = frozenset({"ssh", "slogin", "rsh", "qrsh", "lsrun", "bsub", "kubectl", "nerdctl"})
+"""Programs whose work runs elsewhere, and may outlive them."""
+
 
 def matches(process: Process, argv: list[str], patterns: Iterable[str]) -> bool:
     """`argv` is the process's command line."""

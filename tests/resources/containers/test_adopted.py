@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from containers import STUBBORN, bystander, docker_only, hangable, podman_only, states
-from support import RUN, ended, reports, shell, terminated
+from support import RUN, ended, reports, shell, terminated, tool
 
 from conformance.engines.containers import IMAGE
 
@@ -60,47 +60,30 @@ def test_an_attachment_to_someone_elses_container_leaves_it(engine, trial):
     assert states(engine, trial) == {theirs: "running"}
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def named(engine, trial):
+    """Those of the trial's containers that its report names. Others' come and go."""
+    names = {container["Name"].lstrip("/") for container in engine.containers(trial)}
+    return names.intersection(spared["name"] for spared in reports(trial)[0]["spared"])
+
+
 @pytest.mark.parametrize("with_older", [False, True])
 @each_compose
-def test_compose_takes_what_it_made_but_no_volume_and_nothing_older(
-    engine, trial, compose, with_older, ending
+def test_compose_outside_the_steps_directories_is_only_told_to_stop(
+    engine, trial, compose, with_older
 ):
-    service = {
-        "image": IMAGE,
-        "volumes": ["data:/data"],
-        "command": ["sh", "-c", STUBBORN],
-    }
-    project = {
-        "version": "2.4",
-        "volumes": {"data": {}},
-        "services": {"old": {**service, "network_mode": "none"}, "new": service},
-    }
-    trial.write(
-        "docker-compose.yml", json.dumps({**project, "networks": {"default": {"internal": True}}})
-    )
-    name = trial.name.lower()
-    trial.defer(
-        lambda: (
-            engine.remove(trial)
-            or engine.call("docker", "volume", "rm", f"{name}_data", check=False)
-        )
-    )
-    trial.defer(lambda: engine.call("docker", "network", "rm", f"{name}_default", check=False))
+    """Anyone may be at work in such a project. Compose would stop what was there before it too."""
+    command = ["sh", "-c", "trap exit TERM; echo ready; sleep 1000 & wait"]
+    service = {"image": IMAGE, "network_mode": "none", "command": command}
+    project = {"version": "2.4", "services": {"old": service, "new": service}}
+    trial.write("docker-compose.yml", json.dumps(project))
     if with_older:
         ended(trial.start([*compose, "up", "--detach", "old"]))
-        engine.call("docker", "network", "rm", f"{name}_default", check=False)  # version 1 made it
-    older = states(engine, trial)
-    run = trial.start([*RUN, "--grace=1", *compose, "up"])
-    run.wait_until(lambda: re.search(r"new.1 .*ready", run.stdout + run.stderr), "its new service")
-    assert name in engine.call("docker", "network", "ls").stdout
-    run.signal(ending)
-    assert not run.wait_empty(60)
-    assert states(engine, trial) == older
-    assert name not in engine.call("docker", "network", "ls").stdout
-    assert name in engine.call("docker", "volume", "ls").stdout
-    spared = [spared["name"].replace("_", "-") for spared in reports(trial)[0]["spared"]]
-    assert spared == [f"{name}-old-1".replace("_", "-")] * with_older
+    run = trial.start([*RUN, "--grace=60", *compose, "up"])
+    for service in ["new"] if with_older else ["new", "old"]:
+        run.wait_until(lambda: re.search(rf"{service}.1 .*ready", run.stdout + run.stderr), service)  # noqa: B023
+    terminated(run)
+    assert list(states(engine, trial).values()) == ["running" if with_older else "exited"] * 2
+    assert len(named(engine, trial)) == 2 * with_older
 
 
 @pytest.mark.parametrize(
@@ -132,7 +115,7 @@ def test_an_id_that_passes_through_the_client_proves_nothing(engine, trial, thei
     left = states(engine, trial)
     assert left[theirs] == "running"
     if their_tag == "mine":  # nothing tells the two apart, so both stay and both are reported
-        assert len(reports(trial)[0]["spared"]) == 2
+        assert len(named(engine, trial)) == 2
     else:
         assert mine not in left
 
@@ -165,7 +148,7 @@ def test_a_container_that_a_hung_engine_kept_us_from_judging_is_reported(engine,
 
 
 @each_compose
-def test_compose_with_its_file_elsewhere_leaves_a_network_that_a_stranger_uses(
+def test_compose_in_the_steps_directory_leaves_a_network_that_a_stranger_uses(
     engine, trial, compose
 ):
     project = {
@@ -173,36 +156,19 @@ def test_compose_with_its_file_elsewhere_leaves_a_network_that_a_stranger_uses(
         "services": {"mine": {"image": IMAGE, "command": ["sh", "-c", STUBBORN]}},
         "networks": {"default": {"internal": True}},
     }
-    name = f"{trial.name.lower()}-below"
-    (file := trial.mkdir(name) / "project.yml").write_text(json.dumps(project))
-    network = f"{name}_default"
+    file, network = trial.write("project.yml", json.dumps(project)), f"{trial.name}_default"
     trial.defer(
         lambda: engine.remove(trial) or engine.call("docker", "network", "rm", network, check=False)
     )
-    run = trial.start([*RUN, "--grace=1", *compose, "up"], {"COMPOSE_FILE": str(file)})
+    up = f"{' '.join(compose)} -p {trial.name} -f below/project.yml up"
+    document = tool(trial, f"mkdir below; cp {file} below; {up}")
+    run = trial.start([*RUN, "--grace=1", "cwltool", "--preserve-entire-environment", document])
     run.wait_until(lambda: re.search(r"mine.1 .*ready", run.stdout + run.stderr), "its service")
     theirs = bystander(engine, trial, network=network)
     terminated(run)
     assert states(engine, trial) == {theirs: "running"}
     assert network in engine.call("docker", "network", "ls").stdout
     assert not reports(trial)[0]["unconfirmed"]
-
-
-@each_compose
-def test_compose_leaves_what_someone_else_starts_in_its_project(engine, trial, compose):
-    service = {"image": IMAGE, "network_mode": "none", "command": ["sh", "-c", STUBBORN]}
-    services = {"mine": {**service, "depends_on": ["needed"]}, "needed": service, "theirs": service}
-    trial.write("docker-compose.yml", json.dumps({"version": "2.4", "services": services}))
-    trial.mkdir("below")
-    run = shell(trial, f"cd below; {' '.join(compose)} up -t 1 mine; true", "--grace=1")
-    run.wait_until(lambda: re.search(r"mine.1 .*ready", run.stdout + run.stderr), "its service")
-    mine = states(engine, trial)
-    ended(trial.start([*compose, "up", "--detach", "theirs"]))
-    ended(trial.start([*compose, "run", "--detach", "--no-deps", "mine"]))
-    theirs = {id: state for id, state in states(engine, trial).items() if id not in mine}
-    terminated(run)
-    assert (len(mine), len(theirs), len(reports(trial)[0]["spared"])) == (2, 2, 2)
-    assert states(engine, trial) == theirs
 
 
 @podman_only

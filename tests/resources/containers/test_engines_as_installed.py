@@ -17,6 +17,7 @@ from containers import (
     cwltool,
     docker_only,
     faulty,
+    is_all_clear,
     podman_only,
     states,
 )
@@ -129,7 +130,7 @@ def test_a_context_that_changes_under_a_run_hides_nothing(engine, trial, context
         context("use", "one")
         reap()
     else:
-        assert "nothing is left running" in said
+        assert is_all_clear(said)
     assert not engine.leftovers(trial)
     assert not list(trial.registry.glob("live/*"))
 
@@ -265,7 +266,7 @@ def test_compose_on_podmans_service(engine, trial, testbed, client):
     env = stand_in(trial, "docker", 'exec podman "$@"') if client == "podman" else {}
     run = compose_up(trial, {**env, "DOCKER_HOST": f"unix://{socket}"})
     assert network in engine.call("podman", "network", "ls").stdout.split()
-    assert "nothing is left running" in terminated(run).stderr
+    assert is_all_clear(terminated(run).stderr)
     assert not [c for c in engine.containers() if c["Name"].startswith(trial.name.lower())]
     assert states(engine, trial) == {lookalike: "running"}
     networks = engine.call("podman", "network", "ls", "--format={{.Name}}").stdout.split()
@@ -297,6 +298,6 @@ def test_a_daemon_that_restarts_in_the_middle_of_a_cancel(engine, trial, second,
     run.wait_line("notified")
     stop(second, number)  # After KILL the container runs on, with nobody to answer for it.
     second.up()
-    assert "nothing is left running" in ended(run, 128 + signal.SIGTERM).stderr
+    assert is_all_clear(ended(run, 128 + signal.SIGTERM).stderr)
     assert not second.leftovers(trial)
     assert has_exited(container)

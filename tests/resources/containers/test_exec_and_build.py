@@ -5,7 +5,7 @@ import shlex
 import signal
 
 import pytest
-from containers import bystander, docker_only, faulty, hangable, states
+from containers import bystander, docker_only, faulty, hangable, is_all_clear, states
 from support import (
     RUN,
     as_json,
@@ -45,7 +45,7 @@ def test_the_command_of_an_exec_ends_and_its_lookalike_and_the_container_stay(en
     run.wait_line("ready")
     trial.start(["sh", "-c", exec_line(engine, container)]).wait_line("ready")
     assert held(as_json(trial, "ps")["runs"]) == [f"exec in container {container}"]
-    assert "nothing is left running" in terminated(run).stderr
+    assert is_all_clear(terminated(run).stderr)
     assert (sleepers(engine, container), states(engine, trial)) == (1, {container: "running"})
     engine.call(engine.name, "exec", container, "test", "-e", "/saved")
     ends = {r["name"]: r["ended_by"] for r in reports(trial)[0]["resources"]}
@@ -59,7 +59,7 @@ def test_an_exec_is_ended_from_inside_by_a_user_who_may_not_signal_it(engine, tr
     powerless = ["setpriv", "--bounding-set=-kill", "--inh-caps=-kill"]
     run = trial.start([*powerless, *RUN, "--grace=2", "sh", "-c", line])
     run.wait_line("ready")
-    assert "nothing is left running" in terminated(run).stderr
+    assert is_all_clear(terminated(run).stderr)
     assert sleepers(engine, container) == 0
     engine.call("docker", "exec", container, "test", "-e", "/tmp/saved")
 
@@ -108,7 +108,7 @@ def test_a_dead_keepers_exec_is_ended_at_the_engine_that_the_tool_chose(engine, 
     (trial.directory / "mark.hung").unlink()
     (keeper,) = run.processes("cwl-keeper")
     run.signal_descendant(keeper, signal.SIGKILL)
-    assert "nothing is left running" in ended(run, 128 + signal.SIGTERM).stderr
+    assert is_all_clear(ended(run, 128 + signal.SIGTERM).stderr)
     assert sleepers(engine, container) == 0
 
 
@@ -138,7 +138,7 @@ def test_the_command_of_a_compose_exec_ends(engine, trial):
     (container,) = states(engine, trial)
     run = shell(trial, f"docker compose exec -T db sh -c {shlex.quote(COMMAND)}; true", "--grace=1")
     run.wait_line("ready")
-    assert "nothing is left running" in terminated(run).stderr
+    assert is_all_clear(terminated(run).stderr)
     assert (sleepers(engine, container), states(engine, trial)) == (0, {container: "running"})
 
 
@@ -155,7 +155,11 @@ def test_a_container_that_cannot_be_traced_is_named(engine, trial, name):
     run.wait_line("ready")
     said = terminated(run).stderr
     assert list(states(engine, trial).values()) == ["running"]
-    assert f"spared whatever `{name}` started; nothing else is left" in said
+    assert said.endswith("; nothing else is left\n")
+    (container,) = engine.containers(trial)
+    named = {spared["name"] for spared in reports(trial)[0]["spared"]}
+    assert container["Name"].lstrip("/") in named
+    assert (f"whatever `{name}` started" in named) == (name == "docker start"), "it may be older"
 
 
 def without_network(engine, trial):

@@ -1,0 +1,168 @@
+"""The user's jobs in Slurm or Grid Engine, as the tool's own commands would list them.
+
+Whichever process ends a job that a tool submitted uses this.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+from collections.abc import Collection, Mapping, Sequence
+
+from ...core import limits
+from ...core.loop import Deadline
+from ...core.states import Resource
+from ...system import system
+from ...system.reactor import Reactor
+from ..batch.schedulers.command_line import SEPARATOR, batches, fields, seconds
+from .interface import Service, Work
+
+_POLL_EVERY = 0.5
+# In the name of a follow-up job, and in the label of a Toil job.
+_OUR_MARK = re.compile("cwl-cleanup(:|-reap-)")
+_SLURM_COLUMNS = (
+    "ArrayJobID",
+    "SubmitTime",
+    "AllocNodes",
+    "AllocSID",
+    "Name",
+    "Comment",
+    "WorkDir",
+)
+
+
+class Queue(Service):
+    """It lists only this user's jobs. A listing of everyone's takes seconds on a large cluster."""
+
+    kind = "batch-job"
+    clock_step = 1.0
+    cancel_program: str
+
+    def __init__(
+        self, reactor: Reactor, program: str, env: Mapping[str, str], address: Sequence[str] = ()
+    ) -> None:
+        """`program` is the path of any of its commands. `address` are options for each of them."""
+        self.reactor = reactor
+        self._directory = os.path.dirname(program)
+        self._address = address
+        # A user's own defaults for these commands could hide the job.
+        self._env = {k: v for k, v in env.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+        self._env.update(SLURM_TIME_FORMAT="%s", LC_ALL="C")
+
+    def _command(self, program: str, words: Sequence[str]) -> list[str]:
+        return [os.path.join(self._directory, program), *self._address, *words]
+
+    async def _ask(self, words: Sequence[str], deadline: Deadline) -> str:
+        result = await self.reactor.call(self._command(self.program, words), deadline, self._env)
+        if result.status != 0 and "Following jobs do not exist" not in result.errors:
+            raise OSError(f"`{self.program}` failed: {result.errors}")
+        return result.output
+
+    async def cancel(self, ids: Collection[str], deadline: Deadline) -> None:
+        """Whether it worked is for a listing to say."""
+        for batch in batches(sorted(ids)):
+            await self.reactor.call(self._command(self.cancel_program, batch), deadline, self._env)
+
+    def resource(self, work: Sequence[Work], signal: str, since: float) -> Resource:
+        return Jobs(self, [each.id for each in work], since - self.clock_step)
+
+    def command_to_end(self, work: Work) -> str:
+        return f"{self.cancel_program} {work.id}"
+
+
+class Slurm(Queue):
+    """An array is one job."""
+
+    program, cancel_program = "squeue", "scancel"
+
+    async def listing(self, since: float, deadline: Deadline) -> list[Work]:
+        columns = ",".join(f"{name}:{SEPARATOR}" for name in _SLURM_COLUMNS)
+        words = ["--noheader", "--all", f"--user={system.user()}", f"--Format={columns}"]
+        jobs = {}
+        for line in (await self._ask(words, deadline)).split("\n"):
+            job, at, host, session, name, comment, place, _ = fields(line, len(_SLURM_COLUMNS) + 1)
+            if (made := seconds(at)) is not None:
+                owner = _owner(host, f"{name} {comment}")
+                jobs[job] = Work(job, job, made, [place], owner=owner, session=int(session))
+        return list(jobs.values())
+
+
+class GridEngine(Queue):
+    """A job is tied both to where it runs and to where it was submitted. There is no session."""
+
+    program, cancel_program = "qstat", "qdel"
+
+    async def listing(self, since: float, deadline: Deadline) -> list[Work]:
+        listing = await self._ask(["-u", _user_name(), "-s", "prs", "-xml"], deadline)
+        jobs: list[Work] = []
+        for batch in batches(sorted(set(re.findall(r"<JB_job_number>(\d+)", listing)))):
+            patience = self.reactor.after(limits.SCHEDULER_ANSWERS_WITHIN)
+            details = await self._ask(["-j", ",".join(batch)], patience)
+            jobs += map(_grid_engine_job, re.split(r"^(?=job_number:)", details, flags=re.M)[1:])
+        return jobs
+
+
+def _user_name() -> str:
+    import pwd
+
+    return pwd.getpwuid(os.geteuid()).pw_name
+
+
+def _grid_engine_job(text: str) -> Work:
+    facts = dict(re.findall(r"^(\w+): *(.*?) *$", text, re.M))
+    job, made = facts["job_number"], seconds(facts.get("submission_time", ""))
+    return Work(
+        job,
+        job,
+        made or 0,
+        [facts[name] for name in ("cwd", "sge_o_workdir") if name in facts],
+        owner=_owner(facts.get("sge_o_host", ""), f"{facts['job_name']} {facts.get('context')}"),
+    )
+
+
+def _owner(host: str, description: str) -> str | None:
+    if _OUR_MARK.search(description):
+        return "it has a run's label"
+    is_here = host.partition(".")[0] == socket.gethostname().partition(".")[0]
+    return None if is_here else f"it was submitted from {host}"
+
+
+class Jobs(Resource):
+    """Jobs that are proved a step's. An older job with one of their ids is another's."""
+
+    last_resort = "cancel"
+
+    def __init__(self, queue: Queue, ids: Collection[str], since: float) -> None:
+        super().__init__(queue.kind, ", ".join(sorted(ids)))
+        self.count = len(ids)
+        self._queue = queue
+        self._reactor = queue.reactor
+        self._ids = ids
+        self._since = since
+        self._listed: list[str] = []
+
+    async def _look(self) -> list[str]:
+        patience = self._reactor.after(limits.SCHEDULER_ANSWERS_WITHIN)
+        jobs = await self._queue.listing(self._since, patience)
+        self._listed = [job.id for job in jobs if job.id in self._ids and job.made >= self._since]
+        return self._listed
+
+    async def _cancel(self) -> None:
+        self.note(self._queue.cancel_program)
+        await self._queue.cancel(self._listed, self._reactor.after(limits.SCHEDULER_ANSWERS_WITHIN))
+
+    async def notify(self, grace: Deadline) -> bool:
+        await self._cancel()
+        return True
+
+    async def terminate(self, deadline: Deadline) -> None:
+        if await self._look():
+            await self._cancel()
+
+    async def wait_gone(self, deadline: Deadline) -> bool:
+        while await self._look():
+            if self._reactor.passed(deadline):
+                return False
+            await self._reactor.pause(_POLL_EVERY, deadline)
+        return True
