@@ -7,6 +7,7 @@ from ..figures import Row
 from . import (
     cancel,
     containers,
+    detached,
     expressions,
     footprint,
     many_steps,
@@ -22,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "term-parallel": cancel.term_parallel,
     "kill": cancel.kill,
     "term-containers": containers.term_containers,
+    "term-detached": detached.term_detached,
     "term-slurm": slurm.term_slurm,
     "scatter": whole_runs.plain_steps,
     "many-steps": many_steps.many_steps,
