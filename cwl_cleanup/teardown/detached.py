@@ -76,7 +76,7 @@ class DetachedTeardown:
         began, reactor = self._reactor.clock(), self._reactor
         reactor.start(self._note_end())
         await reactor.until(self._is_over, lambda: (began + grace()) / 2)
-        if not (self.routes and (self.steps or self.finished())):
+        if not (system.can_fork and self.routes and (self.steps or self.finished())):
             return
         try:
             services, unasked = await routes.services(reactor, self.routes)

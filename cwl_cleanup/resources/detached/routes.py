@@ -17,7 +17,7 @@ from typing import TypedDict
 from ...core.records import StepRecord
 from ...system import system
 from ...system.interface import Process
-from ...system.isolated import Progress, run_isolated
+from ...system.isolated import Progress, ignore_progress, run_isolated
 from ...system.reactor import Reactor
 from .. import endpoint_fingerprint
 from ..containers import identity
@@ -84,9 +84,10 @@ def recover(step: StepRecord, candidates: Sequence[Mapping[str, str]]) -> tuple[
 
 def leads_to(client: str, env: Mapping[str, str], step: StepRecord) -> bool:
     """Whether the run's teardown will ask what that client of the step reaches. It may block."""
-    found = _locate(dict(of(env, step)), lambda path: None)
-    is_asked = any(each["client"] == client and each["program"] for each in found)
-    return is_asked and checksums(env) == step.get("variables")
+    if checksums(env) != step.get("variables"):
+        return False
+    found = _locate(dict(of(env, step)), ignore_progress)
+    return any(each["client"] == client and each["program"] for each in found)
 
 
 async def services(
