@@ -16,13 +16,16 @@ async def remove_emptied(
 
     Returns those of them that stay.
     """
-    emptied = []
+    emptied, infra = [], list[str]()
     for pod in [pod for name in ids for pod in await engine.inspect("pod", [name], deadline)]:
         members = {member["Id"] for member in pod.get("Containers") or ()}
         if created(pod) >= since and members <= {pod.get("InfraContainerID")}:
             emptied.append(pod["Id"])
+            infra += members
     if not emptied:
         return []
+    if infra:
+        await engine.kill(infra, deadline)  # The removal would wait out its stop timeout.
     await engine.call(["pod", "rm", "--force", *emptied], deadline)
     listed = await engine.ask(["pod", "ps", "--quiet", "--no-trunc"], deadline)
     return sorted(set(emptied) & set(listed))

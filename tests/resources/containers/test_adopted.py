@@ -172,10 +172,16 @@ def test_compose_in_the_steps_directory_leaves_a_network_that_a_stranger_uses(
 
 
 @podman_only
-@pytest.mark.parametrize("made_by", ["the step", "someone else"])
-def test_a_pod_goes_with_the_containers_that_the_step_made_it_for(engine, trial, made_by):
-    """These are the commands that podman-compose runs."""
-    create = f"podman pod create --name={trial.name} --infra=false --share="
+@pytest.mark.parametrize(
+    ("made_by", "options"),
+    [
+        ("the step", "--infra=false --share="),  # As podman-compose makes it.
+        ("the step", f"--network=none --infra-image={IMAGE} --infra-command='sleep 1000'"),
+        ("someone else", "--infra=false --share="),
+    ],
+)
+def test_a_pod_goes_with_the_containers_that_the_step_made_it_for(engine, trial, made_by, options):
+    create = f"podman pod create --name={trial.name} {options}"
     trial.defer(lambda: engine.call("podman", "pod", "rm", "--force", trial.name, check=False))
     if made_by == "someone else":
         engine.call(*create.split())
