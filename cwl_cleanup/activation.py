@@ -9,7 +9,7 @@ import os
 import sys
 from types import ModuleType
 
-from .runners import MAIN_MODULES, collector, install, patching
+from .runners import MAIN_MODULES, collector, patching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .client.run import Run
+    from .core.settings import Settings
 
 # These two pass between environments that may hold different releases, so their formats are fixed.
 PROBE = "_CWL_CLEANUP_PROBE"
 """Set by `run` and `doctor` to ask a runner command whether the hook works in its environment."""
 HANDED_OVER = "_CWL_CLEANUP_SETTINGS"
 """Set by `run` for a runner in another environment: flags, and variables to put back."""
+
+_has_warned = False
 
 
 def activate(runner: str | None) -> None:
@@ -38,18 +41,41 @@ def activate(runner: str | None) -> None:
     elif _is_on():
         if PROBE in os.environ:
             _answer_probe(runner, os.environ[PROBE])
-        from .api import enable_with
         from .core import settings
 
-        note_exit_status(enable_with(settings.resolve(_handed_over()), runner))
+        command = [sys.executable, *sys.orig_argv[1:]]
+        protect_command(settings.resolve(_handed_over()), runner, command)
 
 
-def note_exit_status(run: Run) -> None:
-    """For a process that is a runner's command: what its `main` returns goes into the report."""
+def protect_command(chosen: Settings, name: str | None, command: list[str]) -> None:
+    """Make this process one run. It is about to import a runner and call it, as `command` does.
+
+    If that runner cannot be patched, its import runs the command under one keeper, and then exits.
+    """
+    from .api import enable_with
+    from .client import whole_command
+    from .core.errors import CleanupError
+    from .runners import protection
+    from .system import system
+
+    run = enable_with(chosen, name, system.inheritable_files())
+    is_called = False
+
+    def run_unpatched(problem: str) -> None:
+        if is_called:  # It may have done some of its work, which must not be done twice.
+            raise CleanupError(problem)
+        whole_command.note_unpatched(run, *protection.split(problem))
+        env = system.original_environment()
+        env.pop("CWL_CLEANUP", None)
+        sys.exit(whole_command.keep(run, command, env))
+
+    protection.install(run_unpatched)
 
     def wrap_main(module: ModuleType) -> None:
         @patching.wrap(module, "main")
         def main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
+            nonlocal is_called
+            is_called = True
             return _noting_status(run, lambda: original(*args, **kwargs))
 
     for module in MAIN_MODULES.values():
@@ -86,14 +112,13 @@ def _handed_over() -> dict[str, object]:
 def _protect_main(module: ModuleType) -> None:
     """For a script or a server that calls a runner's `main` itself."""
 
-    @patching.wrap(module, "main")
     def main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
         from .api import Scope
         from .client import context
         from .client.exits import exit_code, exit_status
         from .core.errors import Cancelled
 
-        if context.current() or not _is_on():
+        if context.current() or not (_is_on() and _can_protect()):
             return original(*args, **kwargs)
         scope = Scope()
         try:
@@ -105,32 +130,58 @@ def _protect_main(module: ModuleType) -> None:
         except Cancelled:  # The caller knows nothing of us, and expects an exit code.
             return exit_code(exit_status(scope.report.cause)) if scope.report else 1
 
+    if hasattr(module, "main"):
+        patching.wrap(module, "main")(main)
+    elif _is_on():
+        _can_protect()  # It says what has moved.
+
 
 def _protect_factory(module: ModuleType) -> None:
     """A document is loaded before its scope opens, and its hint must be understood by then."""
-    if not _is_on():
+    if not (_is_on() and _can_protect()):
         return
-    install()
 
-    @patching.wrap(patching.require(module, "Callable"), "__call__", "self")
+    @patching.wrap(module.Callable, "__call__")
     def call(original: Callable[..., Any], /, *args: Any, **inputs: Any) -> Any:
         from .api import Scope
         from .client import context
 
-        if context.current():
+        if context.current() or not _can_protect():
             return original(*args, **inputs)
         with Scope():
             return original(*args, **inputs)
 
 
+def _can_protect() -> bool:
+    """A call within someone else's program cannot be moved under a keeper, so it runs as stock."""
+    global _has_warned
+    from .client.log import warn
+    from .core.errors import CleanupError
+    from .runners import protection
+
+    try:
+        protection.install()
+    except CleanupError as error:
+        if not _has_warned:
+            problem, remedy = protection.split(str(error))
+            warn(
+                f"{problem}. For now nothing that it starts is protected; `cwl-cleanup run` in "
+                f"front of this program would end its processes. To mend: {remedy}"
+            )
+        _has_warned = True
+        return False
+    return True
+
+
 def _answer_probe(runner: str, depth: str) -> None:
     import json
 
-    from .runners import check_patches, compiled
+    from .runners import compiled, protection
 
     answer: dict[str, object] = {"python": sys.executable, "parent": os.getppid()}
     if depth == "seams":  # The released word for the places that we patch.
-        answer["version"], answer["problem"] = check_patches(runner)
+        answer["version"] = protection.load("toil" if "toil" in runner else "cwltool")
+        answer["problem"], answer["skipped"] = protection.problem, protection.skipped
         answer["is_compiled"] = compiled.is_installed("cwltool.job")
     print(PROBE, json.dumps(answer), flush=True)
     os._exit(0)

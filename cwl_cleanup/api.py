@@ -14,7 +14,6 @@ from contextvars import Token
 from types import TracebackType
 from typing import Any, TypeVar
 
-from . import runners
 from .client import context, notebook, signal_handling
 from .client.cancellation import Cancellation
 from .client.exits import chosen_status
@@ -28,6 +27,7 @@ from .core.records import RunHeading
 from .core.report import Findings, Report
 from .core.settings import Settings
 from .core.steps import StepSpec
+from .runners import protection
 from .system import system
 
 T = TypeVar("T")
@@ -149,8 +149,9 @@ class Scope:
     def _open(self) -> Run:
         if self._run:
             raise CleanupError("a Scope is for one run: make a new one")
-        runners.install()
-        self._run = Run(self._settings, self._cancellation)
+        protection.install()
+        self._run = run = Run(self._settings, self._cancellation)
+        run.on_close(lambda: protection.name_missed_imports(run))
         self._cancellation.start()
         return self._run
 
@@ -193,15 +194,16 @@ def enable(**given: object) -> None:
     """
     chosen, shell = settings.resolve(given), notebook.running_shell()
     if shell is None or signal_handling.active:
+        protection.install()
         enable_with(chosen)
     elif notebook.active is None or notebook.active.run.report:
-        runners.install()
+        protection.install()
         notebook.active = notebook.Notebook(shell, chosen)
 
 
 @uninterruptible
 def enable_with(chosen: Settings, name: str | None = None, inherit: Sequence[int] = ()) -> Run:
-    """`enable` for this package. Main thread only. Raises CleanupError."""
+    """`enable` for this package, without the patches. Main thread only. Raises CleanupError."""
     if signal_handling.active is None:
         for variable in settings.unknown_variables():
             warn(f"{variable} is not a setting, and has no effect; see `cwl-cleanup run --help`")
@@ -211,9 +213,10 @@ def enable_with(chosen: Settings, name: str | None = None, inherit: Sequence[int
     if handling.run and (handling.cancellation.cause or not handling.run.report):
         return handling.run
     handling.exit_status = lambda cause: chosen_status(cause, chosen.exit_by)
-    runners.install()
     program = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0] else "python"
-    return handling.open(chosen, name or program, inherit=inherit)
+    run = handling.open(chosen, name or program, inherit=inherit)
+    run.on_close(lambda: protection.name_missed_imports(run))
+    return run
 
 
 def shutdown() -> Report:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..core import settings
 from ..core.errors import CleanupError
+from ..runners import protection
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry_access import open_registry
@@ -121,11 +122,15 @@ def _runners() -> Iterator[Check]:
         elif (answer := runner_command.probe([path], "seams")) is None:
             yield Check(name, FAILED, *runner_command.advice(name, path))
         elif answer["problem"]:
-            problem, _, remedy = answer["problem"].partition(". ")
-            yield Check(name, FAILED, problem, remedy or f"reinstall {name}")
+            problem, remedy = protection.split(answer["problem"])
+            detail = f"{problem}; it runs under one keeper, and only its processes are ended"
+            yield Check(name, FAILED, detail, remedy or f"reinstall {name}")
         else:
             detail = f"{answer['version']} in {answer['python']}: the hook is active"
-            yield Check(name, OK, f"{detail}, and every patch applies")
+            skipped = answer.get("skipped", [])
+            yield Check(name, OK, f"{detail}, and every {'needed ' * bool(skipped)}patch applies")
+            for part in skipped:
+                yield Check("skipped", NOTE, f"{name} does without this: {part}")
             if answer.get("is_compiled"):
                 detail = "cwltool is compiled, so with the plugin on it is loaded from its sources"
                 yield Check("compiled", NOTE, detail, "import cwl_cleanup before cwltool")

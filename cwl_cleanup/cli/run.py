@@ -10,16 +10,13 @@ import argparse
 import json
 import os
 import shutil
-import signal
 import sys
 
 from .. import activation
 from ..api import enable_with
-from ..client.exits import die, exit_code
-from ..client.log import warn
+from ..client import whole_command
 from ..core import settings
 from ..core.errors import CleanupError
-from ..core.steps import StepSpec
 from ..system import system
 from . import runner_command
 
@@ -30,8 +27,6 @@ EXAMPLES = """examples:
 """
 
 _OF_THE_OUTER_RUN = ("timeout", "report", "name")
-_RUNS_HANDLERS_EVERY = 1.0
-_PASSED_ON = ("SIGUSR1", "SIGUSR2")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,30 +54,25 @@ def main(args: argparse.Namespace) -> int:
     path = shutil.which(argv[0])
     if path and runner_command.is_runner(argv) and runner_command.shares_our_python(path):
         return _run_here(path, argv, given)
-    if runner := runner_command.within(argv):
-        answer = _probe(runner)
-        if path and answer and runner == argv and answer.get("parent") == os.getpid():
-            os.execve(path, argv, _hooked_environment(given))
+    runner, lacking = runner_command.within(argv), None
+    theirs = runner and shutil.which(runner[0])
+    if runner and theirs and not runner_command.shares_our_python(theirs):
+        answer = runner_command.probe(runner)
+        if answer is None:
+            lacking = runner_command.advice(runner[0], theirs)
+        elif runner == argv and answer.get("parent") == os.getpid():
+            os.execve(theirs, argv, _hooked_environment(given))
     if runner or any(runner_command.is_runner([word]) for word in argv):
         # Behind a wrapper, the runner is a run of its own inside ours.
         env = _hooked_environment({k: v for k, v in given.items() if k not in _OF_THE_OUTER_RUN})
     else:
         env = system.original_environment()
-    return _run_under_keeper(argv, env, given)
-
-
-def _probe(runner: list[str]) -> runner_command.ProbeAnswer | None:
-    path = shutil.which(runner[0])
-    if path is None or runner_command.shares_our_python(path):
-        return None
-    answer = runner_command.probe(runner)
-    if answer is None:
-        problem, remedy = runner_command.advice(runner[0], path)
-        warn(
-            f"{problem}. For now it runs under one keeper: its processes are ended, but its "
-            f"containers, batch jobs and cache are not protected. To mend: {remedy}"
-        )
-    return answer
+    run = enable_with(
+        settings.resolve(given), os.path.basename(argv[0]), system.inheritable_files()
+    )
+    if lacking:
+        whole_command.note_unpatched(run, *lacking)
+    return whole_command.keep(run, argv, env)
 
 
 def _run_here(script: str, argv: list[str], given: dict[str, object]) -> int:
@@ -90,7 +80,7 @@ def _run_here(script: str, argv: list[str], given: dict[str, object]) -> int:
 
     sys.argv = [script, *argv[1:]]
     sys.path[0] = os.path.dirname(script)  # as if it had been run itself
-    activation.note_exit_status(enable_with(settings.resolve(given)))
+    activation.protect_command(settings.resolve(given), None, list(sys.argv))
     runpy.run_path(script, run_name="__main__")
     return 0
 
@@ -100,30 +90,3 @@ def _hooked_environment(given: dict[str, object]) -> dict[str, str]:
     restore = {name: env[name] for name in ["CWL_CLEANUP"] if name in env}
     handed = json.dumps({"settings": given, "restore": restore})
     return {**env, "CWL_CLEANUP": "1", activation.HANDED_OVER: handed}
-
-
-def _run_under_keeper(argv: list[str], env: dict[str, str], given: dict[str, object]) -> int:
-    inherit = system.inheritable_files()
-    run = enable_with(settings.resolve(given), os.path.basename(argv[0]), inherit)
-    spec = StepSpec.tool(run.settings)._replace(shares_terminal=True)
-    try:
-        process = run.spawn(spec, argv, env=env, pass_fds=inherit)
-    except OSError as error:
-        warn(f"cannot run {argv[0]}: {error.strerror}")
-        run.exit_status = 127 if isinstance(error, FileNotFoundError) else 126
-        return run.exit_status
-    for name in _PASSED_ON:
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: process.send_signal(number))
-    # A signal that comes just before the wait blocks does not interrupt it, and its handler would
-    # not run until the command had exited.
-    while not process.step.ended.wait(_RUNS_HANDLERS_EVERY):
-        pass
-    run.exit_status = status = process.wait()
-    if status < 0 and run.settings.exit_by != "status":
-        run.close()
-        # The signal that killed the command may have been sent to us too. Then the run is
-        # cancelled, and exits as any cancelled run does.
-        if not run.cancellation.cause:
-            die(status)
-    return exit_code(status)

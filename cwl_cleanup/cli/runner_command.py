@@ -21,12 +21,13 @@ _INTERPRETER = re.compile(
 
 
 class ProbeAnswer(TypedDict, total=False):
-    """What the hook prints. The last three come only if the patches were checked."""
+    """What the hook prints. The last four come only if the patches were checked."""
 
     python: str
     parent: int
     version: str
     problem: str | None
+    skipped: list[str]
     is_compiled: bool
 
 

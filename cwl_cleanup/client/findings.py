@@ -44,6 +44,7 @@ def new_run_info(
         "user": _user_name(),
         "directory": _working_directory(),
         "cache": None,
+        "only_processes": False,
         "job": placement.batch_job(),
         "shared": None if leader else placement.shared_directory(),
         "has_begun": bool(leader) or not is_whole_process,

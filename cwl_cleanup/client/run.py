@@ -104,10 +104,11 @@ class Run:
         """What the process is about to exit with, if that is known and the run is not cancelled."""
         self.decides_exit = signals is not None and leader is None
         """Whether a cancel of this run is what gives the process its exit status."""
+        self.inherit = list(inherit)
+        """The descriptors that a step may ask for, by `pass_fds`."""
         self.on_warning: Callable[[str], object] = lambda text: None
         self.on_stopped_step: Callable[[], object] = lambda: None
         self._ending_at: float | None = None
-        self._inherit = list(inherit)
         self._numbers = itertools.count(1)
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
@@ -136,7 +137,7 @@ class Run:
             "timeout": self.settings.timeout,
             "spare": self.settings.spare,
             "signals": [number.name for number in signals],
-            "inherit": self._inherit,
+            "inherit": self.inherit,
             "follow_up": self.settings.follow_up,
         }
 
@@ -172,6 +173,11 @@ class Run:
                     "resume": info["resume"],
                 }
             )
+
+    def claim_only_processes(self) -> None:
+        """From now on, the verdict says that containers and batch jobs were not tracked."""
+        self.info["only_processes"] = True
+        self._connection.send({"type": "only-processes"})
 
     def note_renewal(self, every: float | None, stand_in: list[str]) -> None:
         """Tell the warden what `Renewed` says, without blocking."""
@@ -220,13 +226,14 @@ class Run:
         record = spec.to_record(self.next_number(), program_name(argv), system.new_mark())
         step = StepHandle(record, spec.is_internal)
         self.longest_allowance = max(self.longest_allowance, allowance(step.record))
-        if set(options.get("pass_fds") or ()) - set(self._inherit):
+        passed = list(options.get("pass_fds") or ())
+        if set(passed) - set(self.inherit):
             raise ValueError("pass_fds is not supported for a process in a Scope")
 
         def start(command: Command, stdio: Sequence[int]) -> None:
             launch: Launch = {
                 **command,
-                "inherit": self._inherit,
+                "inherit": passed,
                 "shares_terminal": spec.shares_terminal,
                 "outputs": spec.outputs,
                 "tool_env": spec.tool_env,

@@ -211,6 +211,12 @@ class Describe(TypedDict):
     resume: str | None
 
 
+class OnlyProcesses(TypedDict):
+    """The runner is to run unpatched, and the verdict must say so."""
+
+    type: Literal["only-processes"]
+
+
 class Renewed(TypedDict):
     """A Toil leader has renewed its lease, and will do so `every` so many seconds; None is never.
 
@@ -395,7 +401,7 @@ class Called(TypedDict):
 
 
 StepOrder = Stop | Signal | Look | WantsTerminal
-RunNews = Judge | Rows | Describe | Renewed
+RunNews = Judge | Rows | Describe | OnlyProcesses | Renewed
 Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 

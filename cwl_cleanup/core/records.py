@@ -196,6 +196,8 @@ class _HeadingAdditions(TypedDict, total=False):
     cache: str | None
     user: str | None
     directory: str | None
+    only_processes: bool
+    """The runner ran unpatched, so nothing is known of its containers and batch jobs."""
 
 
 class RunHeading(_HeadingAdditions):

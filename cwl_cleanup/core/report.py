@@ -144,6 +144,7 @@ def heading(run: RunHeading) -> RunHeading:
         "directory": run.get("directory"),
         "job": run.get("job"),
         "cache": run.get("cache"),
+        "only_processes": run.get("only_processes", False),
     }
 
 
@@ -220,6 +221,9 @@ class Report:
             line += f"; {kept.summary(outputs)}"
         if doubts := self.unconfirmed:
             return "\n".join([line, *(f"UNCONFIRMED: {describe(doubt)}" for doubt in doubts)])
+        if self._data["run"].get("only_processes"):
+            which = "no other process" if self.spared else "no process"
+            return f"{line}; {which} is left, but containers and batch jobs were not tracked"
         return line + ("; nothing else is left" if self.spared else "; nothing is left running")
 
     def __repr__(self) -> str:

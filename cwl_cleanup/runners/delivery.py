@@ -24,7 +24,6 @@ from ..client.run import Registration, Run
 from ..core.records import TornOutput
 from ..resources.files.deliveries import DRAFT_PREFIX, DeliveryRecord, Note
 from ..system.deletion import Proof, delete
-from . import patching
 from .module_proxy import ModuleProxy
 
 Copy = Callable[[str, str], object]
@@ -50,7 +49,6 @@ def patch_shutil(module: ModuleType) -> None:
             return {"move": delivery.move, "copytree": delivery.copy_tree}.get(name, stock)
         return stock
 
-    patching.require(module, "shutil")
     vars(module)["shutil"] = ModuleProxy(shutil, choose)
 
 

@@ -1,14 +1,13 @@
-"""In the runner: patching, with the check that the thing patched is still what we expect."""
+"""In the runner: how a patch is made. `needs/` lists each, and `protection.py` checks it first."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
-
-from . import compiled
+from types import ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,24 +16,20 @@ if TYPE_CHECKING:
 
 Patch = Callable[[ModuleType], None]
 
-_TESTED_WITH = {
-    "cwltool": "cwltool 3.1 to 3.3",
-    "cwl_utils": "cwl-utils 0.45",
-    "toil": "Toil 8.2 to 9.6",
-}
-
 
 class _AfterImport:
     """A finder that finds nothing itself, and runs our patches once a module has loaded."""
 
     def __init__(self) -> None:
         self.waiting: defaultdict[str, list[Patch]] = defaultdict(list)
+        self.seen: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in self.waiting:
             return None
+        self.seen.add(name)
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
@@ -56,9 +51,15 @@ class _PatchingLoader:
         assert module.__spec__
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        refuse_compiled()
-        for patch in self._patches:
-            patch(module)
+        try:
+            for patch in self._patches:
+                patch(module)
+        except BaseException:
+            # Python forgets only this module. If it is a package, a later import would then make
+            # one that lacks the modules that our patches have loaded.
+            for name in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
+                del sys.modules[name]
+            raise
 
 
 _finder = _AfterImport()
@@ -66,50 +67,35 @@ _finder = _AfterImport()
 
 def when_imported(name: str, patch: Patch) -> None:
     """Call `patch` with the module: now if it is loaded, and otherwise right after its import."""
-    if name in sys.modules:
-        patch(sys.modules[name])
+    if module := sys.modules.get(name):
+        patch(module)
         return
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     _finder.waiting[name].append(patch)
 
 
-def refuse_compiled() -> None:
-    """Raises CleanupError, which says what to do, if a runner is loaded in its compiled form."""
-    if message := compiled.why_unpatchable():
-        from ..core.errors import CleanupError
-
-        raise CleanupError(message)
+def missed() -> list[str]:
+    """The modules that were loaded without their patches, by a finder in front of ours."""
+    return [name for name in sorted(_finder.waiting.keys() - _finder.seen) if sys.modules.get(name)]
 
 
-def require(owner: Any, name: str) -> Any:
-    """The attribute. Raises CleanupError, which says what to do, if the runner no longer has it."""
-    if not hasattr(owner, name):
-        raise _moved(owner, name, "is missing")
-    return getattr(owner, name)
-
-
-def wrap(owner: Any, name: str, *parameters: str) -> Callable[[Callable[..., Any]], None]:
+def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     """Replace a function with one that takes the original first, then the original's arguments.
 
-    The owner is a module, a class, or one object whose class is to stay as it is. The original
-    must still begin with the named parameters, or this raises CleanupError.
+    The owner is a module, a class, or one object whose class is to stay as it is. The arguments
+    that the replacement names come by position, even if the caller gave them by keyword.
     """
-    original = require(owner, name)
-    inner = getattr(original, "__func__", original)
-    while hasattr(inner, "__wrapped__"):
-        inner = inner.__wrapped__
-    # Compiled code calls its own functions directly. An object's methods are looked up.
-    if isinstance(owner, (ModuleType, type)) and not isinstance(inner, FunctionType):
-        raise _moved(owner, name, "is compiled, so that a patch would be bypassed")
-    if parameters and inner.__code__.co_varnames[: len(parameters)] != parameters:
-        raise _moved(owner, name, f"no longer takes ({', '.join(parameters)})")
+    original = getattr(owner, name)
     is_static = isinstance(vars(owner).get(name), staticmethod)
 
     def install(replacement: Callable[..., Any]) -> None:
+        names = _positional(original)[: len(_positional(replacement)) - 1]
+
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            named = [kwargs.pop(p) for p in parameters[len(args) :] if p in kwargs]
+            given = itertools.takewhile(kwargs.__contains__, names[len(args) :])
+            named = [kwargs.pop(parameter) for parameter in given]
             return replacement(original, *args, *named, **kwargs)
 
         setattr(owner, name, staticmethod(wrapper) if is_static else wrapper)
@@ -117,22 +103,11 @@ def wrap(owner: Any, name: str, *parameters: str) -> Callable[[Callable[..., Any
     return install
 
 
-def _moved(owner: Any, name: str, problem: str) -> Exception:
-    from importlib import metadata
-
-    from ..core.errors import CleanupError
-
-    if isinstance(owner, ModuleType):
-        where = owner.__name__
-    else:
-        kind = owner if isinstance(owner, type) else type(owner)
-        where = f"{kind.__module__}.{kind.__name__}"
-    package = where.partition(".")[0]
-    try:
-        version = metadata.version(package)
-    except metadata.PackageNotFoundError:
-        version = "(unknown version)"
-    return CleanupError(
-        f"cannot protect {package} {version}: {where}.{name} {problem}. Upgrade cwl-cleanup, "
-        f"install a pure-Python {_TESTED_WITH.get(package, package)}, or run without cwl-cleanup"
-    )
+def _positional(function: Any) -> tuple[str, ...]:
+    """The parameters that a caller can give by position. `inspect` would slow every start."""
+    is_bound = False
+    while hasattr(function, "__func__") or hasattr(function, "__wrapped__"):
+        is_bound |= hasattr(function, "__func__")
+        function = getattr(function, "__func__", None) or function.__wrapped__
+    code = getattr(function, "__code__", None)
+    return code.co_varnames[is_bound : code.co_argcount] if code else ()

@@ -219,6 +219,9 @@ class Warden:
                 self._run["name"], self._run["job_store"] = message["name"], message["job_store"]
                 self._run["resume"] = message["resume"]
                 self._folder.write("run", self._run)
+            case "only-processes":
+                self._run["only_processes"] = True
+                self._folder.write("run", self._run)
             case "renewed":
                 self._stand_in.on_renewed(message)
             case "cancel":

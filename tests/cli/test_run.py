@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -103,24 +101,7 @@ def test_a_runner_without_the_plugin_is_said_to_be_so_and_still_kept(trial, befo
     stderr = terminated(run).stderr
     assert "lacks the plugin" in stderr
     assert "pip install" in stderr
-
-
-@pytest.mark.parametrize("launch", [[*RUN, "cwltool"], ["env", "CWL_CLEANUP=1", "cwltool"]])
-def test_a_moved_patch_target_stops_the_run_and_says_what_to_do(trial, launch):
-    import cwltool
-
-    moved = shutil.copytree(
-        os.path.dirname(cwltool.__file__),
-        trial.mkdir("newer") / "cwltool",
-        ignore=shutil.ignore_patterns("tests"),
-    )
-    (moved / "job.py").write_text((moved / "job.py").read_text().replace("_execute", "_perform"))
-    outcome = trial.start(
-        [*launch, tool(trial, f"touch {trial.mark}")], {"PYTHONPATH": str(moved.parent)}
-    ).wait()
-    assert outcome.status != 0
-    assert "JobBase._execute is missing. Upgrade cwl-cleanup" in outcome.stderr
-    assert not trial.mark.exists()
+    assert stderr.rstrip().endswith("containers and batch jobs were not tracked")
 
 
 def test_report_writes_the_same_json_as_the_history(trial):

@@ -142,7 +142,7 @@ def test_without_its_sources_it_says_what_to_do(trial, start, conda_prefix):
     for binary in copy.rglob("*.so"):
         binary.with_name(binary.name.partition(".")[0] + ".py").unlink()
     argv = [*support.RUN, "cwltool", trial.case("late-writer")]
-    outcome = support.ended(start(argv, PYTHONPATH=str(copy.parent)), 2)
+    outcome = support.ended(start(argv, PYTHONPATH=str(copy.parent)))
     assert f"its source {copy}" in outcome.stderr
     assert "--no-binary cwltool" in outcome.stderr
 

@@ -39,9 +39,9 @@ class _ComeBackAfter(BaseException):
 
 def patch(command_line_tool: ModuleType) -> None:
     """Replace cwltool's blocking cache locks."""
-    patching.wrap(patching.require(command_line_tool, "CommandLineTool"), "job", "self")(_job)
-    patching.wrap(command_line_tool, "shared_file_lock", "fd")(_lock_to_read)
-    patching.wrap(command_line_tool, "upgrade_lock", "fd")(_lock_to_write)
+    patching.wrap(command_line_tool.CommandLineTool, "job")(_job)
+    patching.wrap(command_line_tool, "shared_file_lock")(_lock_to_read)
+    patching.wrap(command_line_tool, "upgrade_lock")(_lock_to_write)
 
 
 def _job(

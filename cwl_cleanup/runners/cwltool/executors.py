@@ -26,26 +26,14 @@ Original = Callable[..., Any]
 
 def patch(executors: ModuleType) -> None:
     """Wrap both executors."""
-    base = patching.require(executors, "JobExecutor")
-    parallel = patching.require(executors, "MultithreadedJobExecutor")
-    patching.wrap(base, "execute", "self", "process", "job_order_object", "runtime_context")(
-        _execute
-    )
-    patching.wrap(
-        executors,
-        "relocateOutputs",
-        "outputObj",
-        "destination_path",
-        "source_directories",
-        "action",
-    )(final_outputs.relocate_outputs)
-    patching.wrap(executors, "cleanIntermediate", "output_dirs")(_clean_intermediate)
-    patching.wrap(
-        parallel, "run_jobs", "self", "process", "job_order_object", "logger", "runtime_context"
-    )(_run_jobs)
-    patching.wrap(parallel, "run_job", "self", "job", "runtime_context")(_run_job)
-    patching.wrap(parallel, "wait_for_next_completion", "self")(_wait_for_next_completion)
-    patching.require(patching.require(executors, "TaskQueue"), "drain")
+    base = executors.JobExecutor
+    parallel = executors.MultithreadedJobExecutor
+    patching.wrap(base, "execute")(_execute)
+    patching.wrap(executors, "relocateOutputs")(final_outputs.relocate_outputs)
+    patching.wrap(executors, "cleanIntermediate")(_clean_intermediate)
+    patching.wrap(parallel, "run_jobs")(_run_jobs)
+    patching.wrap(parallel, "run_job")(_run_job)
+    patching.wrap(parallel, "wait_for_next_completion")(_wait_for_next_completion)
     executors.TaskQueue = _ScopedQueue  # type: ignore[attr-defined]
 
 

@@ -15,9 +15,9 @@ Jobs = Iterator[Any]
 
 def patch(workflow_job: ModuleType) -> None:
     """A step can also fail before it has a job: in `valueFrom`, say, or in building its command."""
-    workflow = patching.require(workflow_job, "WorkflowJob")
-    patching.wrap(workflow, "try_make_job", "self", "step")(_try_make_job)
-    patching.wrap(patching.require(workflow_job, "WorkflowJobStep"), "job", "self")(_job)
+    workflow = workflow_job.WorkflowJob
+    patching.wrap(workflow, "try_make_job")(_try_make_job)
+    patching.wrap(workflow_job.WorkflowJobStep, "job")(_job)
 
 
 def watch(execution: Execution, job: Any, runtime: Any) -> None:

@@ -21,7 +21,7 @@ _relocating: ContextVar[tuple[str, tuple[str, ...]] | None] = ContextVar(
 
 def patch(process: ModuleType) -> None:
     """cwltool still decides everything, in its own code."""
-    patching.wrap(process, "stage_files", "pathmapper", "stage_func")(_stage_files)
+    patching.wrap(process, "stage_files")(_stage_files)
     delivery.patch_shutil(process)
 
 

@@ -34,10 +34,8 @@ def patch(process: ModuleType) -> None:
 
     This is done outside a run too, because a service loads a document once for many runs.
     """
-    patching.wrap(
-        patching.require(process, "Process"), "validate_hints", "self", "avsc_names", "hints"
-    )(_validate_hints)
-    patching.wrap(process, "get_schema", "version")(_get_schema)
+    patching.wrap(process.Process, "validate_hints")(_validate_hints)
+    patching.wrap(process, "get_schema")(_get_schema)
 
 
 def _get_schema(original: Callable[[str], Any], version: str) -> Any:

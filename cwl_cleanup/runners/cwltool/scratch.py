@@ -242,18 +242,17 @@ def _current() -> Scratch | None:
 def patch(module: ModuleType) -> None:
     """Wrap the functions with which this module makes something temporary."""
     if module.__name__ == "cwltool.context":
-        runtime = patching.require(module, "RuntimeContext")
-        patching.wrap(runtime, "create_outdir", "self")(_create_outdir)
-        patching.wrap(runtime, "create_tmpdir", "self")(_create_tmpdir)
-        patching.wrap(runtime, "get_stagedir", "self")(_get_stagedir)
+        runtime = module.RuntimeContext
+        patching.wrap(runtime, "create_outdir")(_create_outdir)
+        patching.wrap(runtime, "create_tmpdir")(_create_tmpdir)
+        patching.wrap(runtime, "get_stagedir")(_get_stagedir)
     elif module.__name__ == "cachecontrol.filewrapper":
-        if hasattr(module, "NamedTemporaryFile"):  # Its older releases buffer in memory.
-            patching.wrap(module, "NamedTemporaryFile")(_create_buffer)
+        patching.wrap(module, "NamedTemporaryFile")(_create_buffer)
     elif module.__name__ == "cwltool.utils":
         patching.wrap(module, "NamedTemporaryFile")(_create_download)
     else:
-        patching.wrap(module, "create_tmp_dir", "tmpdir_prefix")(_create_tmp_dir)
-    if module.__name__ == "cwltool.job" and vars(module).get("shutil") is shutil:
+        patching.wrap(module, "create_tmp_dir")(_create_tmp_dir)
+    if module.__name__ == "cwltool.job":
         vars(module)["shutil"] = ModuleProxy(shutil, _choose_rmtree)
 
 

@@ -20,7 +20,7 @@ from ...client.log import warn
 from ...client.popen import StepPopen
 from ...client.run import Run, open_runs
 from ...core.text import printable
-from ...system import system
+from ...system import system, threads
 from .. import patching, spawning
 from . import cache, hint, in_place, memory, outputs, scratch, secrets
 from .execution import Execution
@@ -34,10 +34,9 @@ _has_warned = threading.Lock()
 
 def patch(job: ModuleType) -> None:
     """Wrap the methods that set up and run a CommandLineTool's job."""
-    base = patching.require(job, "JobBase")
-    patching.require(job, "subprocess")
-    patching.wrap(base, "_setup", "self", "runtimeContext")(secrets.register)
-    patching.wrap(base, "_execute", "self", "runtime", "env", "runtimeContext")(_execute)
+    base = job.JobBase
+    patching.wrap(base, "_setup")(secrets.register)
+    patching.wrap(base, "_execute")(_execute)
     spawning.patch(job, _spawn)
 
 
@@ -199,7 +198,7 @@ class ToolStep:
         timer = threading.Timer(self._time_limit, self._time_is_up) if self._time_limit else None
         if timer:
             timer.daemon = True
-            timer.start()
+            threads.start(timer)
         try:
             memory.watch(self._execution.run, self._job.name, process, self._stock_monitor)
             process.wait()

@@ -20,7 +20,7 @@ from ...client import context as run_context
 from ...client.popen import StepPopen
 from ...client.run import Run
 from ...core.steps import StepSpec
-from .. import patching, spawning
+from .. import spawning
 from .evaluator import SCRIPT, Evaluator, NodeDied
 from .pool import EvaluatorPool, discard
 
@@ -30,11 +30,9 @@ _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subproc
 
 def patch(sandboxjs: ModuleType) -> None:
     """Install our engine, unless the user has installed one of their own."""
-    for name in ("exec_js_process", "new_js_proc", "eval"):
-        patching.require(NodeJSEngine, name)
     spawning.patch(sandboxjs, _spawn)
-    if type(patching.require(sandboxjs, "get_js_engine")()) is NodeJSEngine:  # not the user's own
-        patching.require(sandboxjs, "set_js_engine")(NodeEngine())
+    if type(sandboxjs.get_js_engine()) is NodeJSEngine:  # not the user's own
+        sandboxjs.set_js_engine(NodeEngine())
 
 
 def _spawn(run: Run, argv: list[str], options: spawning.Options) -> subprocess.Popen[Any]:

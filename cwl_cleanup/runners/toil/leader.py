@@ -17,6 +17,7 @@ from ...client.run import Run
 from ...core import limits
 from ...core.cause import Cause
 from ...core.text import printable
+from ...system import threads
 from .. import patching
 from . import batch_systems, restart, worker_config
 from .cancel import Cancel
@@ -63,8 +64,7 @@ class Leader:
         patching.wrap(batch, "getUpdatedBatchJob")(self._next_update)
         patching.wrap(batch, "killBatchJobs")(self._kill_jobs)
         patching.wrap(batch, "shutdown")(self._shut_down)
-        self._thread = threading.Thread(target=self._serve, name="cwl-cleanup leader", daemon=True)
-        self._thread.start()
+        self._thread = threads.start_daemon("leader", self._serve)
         run.cancellation.subscribe(self._stop)
         run.on_close(self._finish)
         if signal_handling.active:

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from toil import serviceManager, statsAndLogging
 from toil.common import Toil
 from toil.lib import misc
 
@@ -17,7 +16,7 @@ from ...client import context, signal_handling
 from ...client.run import Run
 from ...core import limits
 from .. import patching
-from . import mailbox, sleepers
+from . import mailbox
 from .batch_systems import grid
 
 _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup leader", default=None)
@@ -26,11 +25,9 @@ _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup leader", default=None
 def patch(cwltoil: ModuleType) -> None:
     """Wrap the runner's `main`, and the places where Toil sets up its handlers and batch system."""
     grid.patch(misc)
-    sleepers.patch(serviceManager)
-    sleepers.patch(statsAndLogging)
     patching.wrap(cwltoil, "main")(_main)
-    patching.wrap(Toil, "__enter__", "self")(_enter)
-    patching.wrap(Toil, "createBatchSystem", "config")(_create_batch_system)
+    patching.wrap(Toil, "__enter__")(_enter)
+    patching.wrap(Toil, "createBatchSystem")(_create_batch_system)
 
 
 def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
@@ -49,9 +46,8 @@ def _enter(original: Callable[..., Any], toil: Any) -> Any:
         signal_handling.active.reclaim(signal.SIGTERM)
     if run:
         run.describe(os.path.basename(str(toil.options.cwltool)), toil.config.jobStore)
-        toil.config.stop_on_first_failure = (
-            toil.config.stop_on_first_failure or run.settings.fail_fast
-        )
+        if run.settings.fail_fast:
+            toil.config.stop_on_first_failure = True
     return entered
 
 

@@ -29,10 +29,10 @@ _leading: ContextVar[Run | None] = ContextVar("cwl_cleanup results", default=Non
 def patch(cwltoil: ModuleType) -> None:
     """Wrap the runner's `main`, the life of its job store, and the export of its outputs."""
     patching.wrap(cwltoil, "main")(_main)
-    patching.wrap(Toil, "__enter__", "self")(_enter)
-    patching.wrap(Toil, "__exit__", "self")(_exit)
-    patching.wrap(cwltoil, "toilStageFiles", "toil", "cwljob", "outdir")(_export)
-    patching.wrap(io, "atomic_tmp_file", "final_path")(_name_draft)
+    patching.wrap(Toil, "__enter__")(_enter)
+    patching.wrap(Toil, "__exit__")(_exit)
+    patching.wrap(cwltoil, "toilStageFiles")(_export)
+    patching.wrap(io, "atomic_tmp_file")(_name_draft)
     delivery.patch_shutil(cwltoil)
     delivery.patch_shutil(fileJobStore)
 

@@ -24,11 +24,11 @@ _shutting_down = threading.Event()
 
 
 def patch(module: ModuleType) -> None:
-    """Only time depends on this, so a Toil that sleeps in some other way is left as it is."""
-    if hasattr(module, "ServiceManager") and hasattr(module, "throttle"):
+    """Replace the way in which this one of the two modules sleeps."""
+    if module.__name__ == "toil.serviceManager":
         vars(module)["throttle"] = _lasting
         patching.wrap(module.ServiceManager, "shutdown")(_shut_down)
-    elif hasattr(module, "StatsAndLogging") and vars(module).get("time") is time:
+    else:
         vars(module)["time"] = ModuleProxy(time, lambda _, it: _sleep if it is time.sleep else it)
         patching.wrap(module.StatsAndLogging, "shutdown")(_shut_down)
 

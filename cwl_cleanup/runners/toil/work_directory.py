@@ -32,7 +32,7 @@ class WorkDirectory:
 
     def patch(self) -> None:
         """Learn the directory's path as soon as it is made, and when Toil has finished with it."""
-        patching.wrap(toil.worker, "workerScript", "job_store", "config")(self._work)
+        patching.wrap(toil.worker, "workerScript")(self._work)
         patching.wrap(toil.worker, "make_public_dir")(self._make)
 
     def register(self, run: Run, files: Any, is_disowned: Callable[[], bool]) -> None:

@@ -19,7 +19,6 @@ from typing import Any
 import toil.job
 import toil.worker
 
-from ... import runners
 from ...client.exits import exit_status
 from ...client.run import Run
 from ...client.signal_handling import SignalHandling
@@ -32,10 +31,10 @@ from ...core.text import printable
 from ...core.validation import Malformed
 from ...resources.batch import follow_up
 from ...resources.epilogues import EpilogueRecord
-from ...system import system
+from ...system import system, threads
 from ...system.background import Background
 from ...system.registry_access import run_state
-from .. import collector, patching
+from .. import MAIN_MODULES, collector, patching, protection
 from . import acknowledge
 from .lease import Lease
 from .mailbox import Mailbox, absolute
@@ -54,7 +53,7 @@ _worker: Worker | None = None
 def patch() -> None:
     """Give each job's body a run of its own. One worker may run a chain of jobs."""
 
-    @patching.wrap(toil.job.Job, "_run", "self")
+    @patching.wrap(toil.job.Job, "_run")
     def run(original: Callable[..., Any], job: Any, *args: Any, **kwargs: Any) -> Any:
         if _worker is None:
             return original(job, *args, **kwargs)
@@ -100,10 +99,11 @@ class Worker:
         global _worker
         if self._config["registry"]:
             os.environ.setdefault("CWL_CLEANUP_DIR", self._config["registry"])
-        runners.install()
         patch()
         self._directory.patch()
-        patching.when_imported(runners.MAIN_MODULES["toil"], collector.skip_imports)
+        # Not before, because cwltool reads variables as it loads, and Toil has yet to set them.
+        patching.when_imported(MAIN_MODULES["toil"], lambda runner: protection.install())
+        patching.when_imported(MAIN_MODULES["toil"], collector.skip_imports)
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.
         self._handling.unwinds_within = limits.TOIL_UNWINDS_WITHIN
@@ -119,9 +119,7 @@ class Worker:
         self._announce()
         if self._cancellation.cause:
             sys.exit(1)
-        threading.Thread(
-            target=self._keep_listening, name="cwl-cleanup worker", daemon=True
-        ).start()
+        threads.start_daemon("worker", self._keep_listening)
 
     def __exit__(self, *_: object) -> None:
         self._acknowledge()
@@ -183,7 +181,7 @@ class Worker:
         if limit and cause and cause.kind == "signal" and is_remote:
             timer = threading.Timer(limit, self._cancellation.request, [cause, 0])
             timer.daemon = True
-            timer.start()
+            threads.start(timer)
 
     def _on_wall_time(self, number: int, frame: object) -> None:
         self._cancellation.request(

@@ -61,7 +61,7 @@ class GridAdapter(QueueAdapter):
         """Submissions that gave no id. The scheduler may have taken the job all the same."""
         self._unconfirmed: list[Job] = []
         self._submitter: StepPopen | None = None
-        self._thread = patching.require(batch, "background_thread")
+        self._thread = batch.background_thread
         patching.wrap(self._thread, "prepareSubmission")(self._prepare)
         patching.wrap(self._thread, "submitJob")(self._submit)
         for name in ("createJobs", "killJobs", "checkOnJobs"):

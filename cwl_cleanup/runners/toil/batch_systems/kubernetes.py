@@ -26,7 +26,7 @@ class KubernetesAdapter(QueueAdapter):
 
     def __init__(self, run: Run, batch: Any, job_of: JobOf) -> None:
         super().__init__(run, batch, job_of)
-        server = patching.require(batch, "_api")("batch").api_client.configuration.host
+        server = batch._api("batch").api_client.configuration.host
         self._address = [sys.executable, server, batch.namespace, batch.run_id]
         self._pod_grace = max(
             _USUAL_POD_GRACE, math.ceil(run.settings.grace + limits.WORKER_CONFIRMS_WITHIN)

@@ -22,7 +22,7 @@ class LocalAdapter(Adapter):
 
     def __init__(self, run: Run, batch: Any, job_of: JobOf) -> None:
         super().__init__(run, job_of)
-        self._running = patching.require(batch, "runningJobs")
+        self._running = batch.runningJobs
         patching.wrap(batch, "_startChild")(self._start_child)
 
     def end(self, jobs: Collection[Job], grace: float) -> None:

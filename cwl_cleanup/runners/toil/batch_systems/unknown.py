@@ -26,7 +26,7 @@ class UnknownAdapter(Adapter):
     def __init__(self, run: Run, batch: Any, job_of: JobOf) -> None:
         super().__init__(run, job_of)
         self._name = type(batch).__name__
-        self._kill = patching.require(batch, "killBatchJobs")
+        self._kill = batch.killBatchJobs
         patching.wrap(batch, "issueBatchJob")(self._issue)
         if hasattr(batch, "localBatch"):
             patching.wrap(batch.localBatch, "issueBatchJob")(self._issue_locally)

@@ -1,0 +1,1 @@
+"""Rename what we rely on in a runner, one entry of the list at a time."""
