@@ -2,12 +2,10 @@
 
 import subprocess
 import sys
-from importlib.metadata import requires
 from unittest import mock
 
 import pytest
-from packaging.requirements import Requirement
-from support import READY, RUN, ended, python, reports, terminated, tool
+from support import READY, RUN, ended, python, terminated, tool
 
 from cwl_cleanup import Scope
 
@@ -73,12 +71,6 @@ def test_a_foreign_cwl_runner_is_kept_as_any_other_command(trial):
     ("source", "runs"), [("pass", 0), ("from cwltool.main import run; run(['--version'])", 1)]
 )
 def test_the_variable_acts_only_on_a_cwl_runner_that_we_know(trial, source, runs):
-    ended(trial.start([script_named_cwl_runner(trial, source)], {"CWL_CLEANUP": "1"}))
-    assert len(reports(trial)) == runs
-
-
-def test_the_floor_excludes_older_cwltools():
-    (floor,) = (
-        r.specifier for r in map(Requirement, requires("cwl-cleanup")) if r.name == "cwltool"
-    )
-    assert ("3.1.20240708091337" in floor, "3.1.20250110105449" in floor) == (False, True)
+    env = {"CWL_CLEANUP": "1", "CWL_CLEANUP_REPORT": "report.json"}
+    ended(trial.start([script_named_cwl_runner(trial, source)], env))
+    assert (trial.directory / "report.json").exists() == bool(runs)

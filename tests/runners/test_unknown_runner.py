@@ -57,7 +57,8 @@ def test_the_warden_of_a_killed_runner_claims_only_processes_too(trial):
     run.wait_ready()
     run.signal(signal.SIGKILL)
     assert not run.wait_empty()
-    assert ONLY_PROCESSES in " ".join(command(trial, "report").stdout.lower().split())
+    shown = command(trial, "report").stdout
+    assert ONLY_PROCESSES in " ".join(shown.lower().split()), shown
 
 
 def test_doctor_says_what_has_moved(trial):
