@@ -11,7 +11,7 @@ FELL_BACK, PROTECTED = "fell back", "protected"
 BROKEN = "the rename breaks the runner itself"
 RUN = ("cwl-cleanup", "run")
 
-_ONLY_PROCESSES = "no process is left, but containers and batch jobs were not tracked"
+_ONLY_PROCESSES = "process is left, but containers and batch jobs were not tracked"
 
 
 def judge(case: Case, launch: Sequence[str] = RUN) -> tuple[str, bool]:
@@ -39,7 +39,7 @@ def judge_cancel(outcome: Outcome) -> tuple[str, bool]:
     """For a run that was sent TERM in mid-step."""
     ours = [line for line in outcome.stderr.splitlines() if "cwl-cleanup: " in line]
     warnings = sum("For now it runs under one keeper" in line for line in ours)
-    verdict = _ONLY_PROCESSES if warnings else "nothing is left running"
+    verdict = _ONLY_PROCESSES if warnings else ("nothing is left running", "nothing else is left")
     if fault := _fault(outcome):
         return fault, False
     if outcome.status != 128 + signal.SIGTERM:

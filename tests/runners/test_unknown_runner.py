@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 CASES = {str(case): case for case in all_cases()}
 VARIABLE = ["env", "CWL_CLEANUP=1"]
-ONLY_PROCESSES = "no process is left, but containers and batch jobs were not tracked"
+ONLY_PROCESSES = "process is left, but containers and batch jobs were not tracked"
 
 
 def renamed(trial, name="cwltool.job"):
