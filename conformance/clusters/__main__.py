@@ -27,7 +27,7 @@ from collections import Counter
 from pathlib import Path
 
 from ..endings import describe_status
-from ..engines import CLUSTERS, Cluster, Testbed, Unavailable
+from ..engines import ALL_CLUSTERS, CLUSTERS, Cluster, Testbed, Unavailable
 from ..harness import NeverHappened
 from ..options import add_patience, positive
 from .cells import CELLS, Cell
@@ -43,8 +43,8 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    for option, known in (("--bed", CLUSTERS), ("--cell", CELLS)):
-        text = f"one of {', '.join(known)}; may be repeated (default: all)"
+    for option, known, usual in (("--bed", ALL_CLUSTERS, CLUSTERS), ("--cell", CELLS, ["all"])):
+        text = f"one of {', '.join(known)}; may be repeated (default: {', '.join(usual)})"
         add(option, action="append", choices=known, metavar="NAME", help=text)
     add("--jobs", type=positive, default=20, metavar="N", help="in the workflow (default: 20)")
     add("--stock", action="store_true", help="run Toil without the plugin")
@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(bed: Cluster, cell: Cell, args: argparse.Namespace) -> str:
     options = {"DOCKER": "1"} if bed.offers_docker and not args.no_docker else {}
-    title = f"{bed.name:<12}{cell.name:<17}"
+    title = f"{bed.name:<13}{cell.name:<17}"
     try:
         with bed.use(**options):
             began = time.monotonic()
@@ -95,12 +95,12 @@ def main() -> int:
     # A TERM must unwind too, or a bed would stay up with its controller or its store stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: Counter[str] = Counter()
-    print(f"{'bed':<12}{'cell':<17}{'status':<9}{'to end':>9}{'in all':>9}  result", flush=True)
+    print(f"{'bed':<13}{'cell':<17}{'status':<9}{'to end':>9}{'in all':>9}  result", flush=True)
     for bed in beds:
         try:
             results.update(_run(bed, cell, args) for cell in cells if cell.applies_to(bed))
         except Unavailable as error:
-            print(f"{bed.name:<12}{NOT_RUN}: {error}", flush=True)
+            print(f"{bed.name:<13}{NOT_RUN}: {error}", flush=True)
             results[NOT_RUN] += 1
         finally:
             if not args.keep_up:

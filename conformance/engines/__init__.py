@@ -9,6 +9,6 @@ with docker.trial() as trial:
 
 from .base import Engine, Unavailable
 from .cluster import Cluster, Job
-from .testbed import CLUSTERS, ENGINES, Testbed
+from .testbed import ALL_CLUSTERS, CLUSTERS, ENGINES, Testbed
 
-__all__ = ["CLUSTERS", "ENGINES", "Cluster", "Engine", "Job", "Testbed", "Unavailable"]
+__all__ = ["ALL_CLUSTERS", "CLUSTERS", "ENGINES", "Cluster", "Engine", "Job", "Testbed", "Unavailable"]

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from . import CLUSTERS, ENGINES, Testbed, Unavailable
+from . import ALL_CLUSTERS, ENGINES, Testbed, Unavailable
 
 
 def main() -> int:
@@ -12,12 +12,12 @@ def main() -> int:
     parser.add_argument("--testbed", type=Path, help="the state directory (default: $CWL_TESTBED)")
     commands = parser.add_subparsers(dest="command", required=True)
     up = commands.add_parser("up", help="start engines, or say why they cannot start")
-    usual = [name for name in ENGINES if name not in CLUSTERS]
+    usual = [name for name in ENGINES if name not in ALL_CLUSTERS]
     up.add_argument(
         "names",
         nargs="*",
         metavar="ENGINE",
-        help=f"default: {' '.join(usual)}; only if named: {' '.join(CLUSTERS)}",
+        help=f"default: {' '.join(usual)}; only if named: {' '.join(ALL_CLUSTERS)}",
     )
     commands.add_parser("down", help="stop all the engines in the state directory")
     args = parser.parse_args()

@@ -12,11 +12,15 @@ from .cloud import S3, Kubernetes
 from .cluster import Cluster
 from .containers import Apptainer, Compose, ComposePlugin, Docker, Podman, Udocker
 from .hosts import Mpi, Slurm, Wine
+from .newer import HtCondor, NewerSlurm
 from .sites import GridEngine, SiteSlurm
 
 CLUSTERS: dict[str, type[Cluster]] = {
     kind.name: kind for kind in (SiteSlurm, GridEngine, S3, Kubernetes)
 }
+NEWER_CLUSTERS: dict[str, type[Cluster]] = {kind.name: kind for kind in (NewerSlurm, HtCondor)}
+"""They need a Debian 13 root, so they run only when they are named."""
+ALL_CLUSTERS = CLUSTERS | NEWER_CLUSTERS
 ENGINES: dict[str, type[Engine]] = {
     "docker": Docker,
     "compose": Compose,
@@ -27,7 +31,7 @@ ENGINES: dict[str, type[Engine]] = {
     "mpi": Mpi,
     "slurm": Slurm,
     "wine": Wine,
-    **CLUSTERS,
+    **ALL_CLUSTERS,
 }
 
 
@@ -62,8 +66,8 @@ class Testbed:
         return known
 
     def cluster(self, name: str) -> Cluster:
-        """One of `CLUSTERS`, which its `use` will start. Raises `Unavailable`."""
-        cluster = CLUSTERS[name](self.state)
+        """One of `ALL_CLUSTERS`, which its `use` will start. Raises `Unavailable`."""
+        cluster = ALL_CLUSTERS[name](self.state)
         if reason := cluster.why_unavailable():
             raise Unavailable(f"{name} is unavailable: {reason}")
         return cluster

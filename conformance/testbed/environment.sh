@@ -10,7 +10,8 @@ install() { "$E/bin/python" -m pip install --quiet --disable-pip-version-check "
 
 if [ "$(cat "$E/requirements" 2>/dev/null)" != "$*" ]; then
   # Not cleared first: a running bed has this very directory mounted.
-  /usr/bin/python3 -m venv "$E"
+  # By its versioned name, because python3 is another version on a host with Debian 13's programs.
+  "$(realpath /usr/bin/python3)" -m venv "$E"
   install --upgrade pip # Debian 12's spends many minutes resolving Toil's aws extra.
   install hatchling "$@"; echo "$*" >"$E/requirements"
 fi

@@ -6,6 +6,7 @@
 # The hosts' network has no route out.
 # Of the machine's /tmp a host sees only $C and the folders in SHARE (separated by spaces).
 # DOCKER=1 gives each node its own engine, on the default socket (apt: docker.io busybox-static).
+# DEBIAN13=1 gives the hosts the programs of debian13-up.sh.
 HERE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 TAG=bed-$(echo "$C" | cksum | cut -d' ' -f1)
 
@@ -16,6 +17,7 @@ hosts_prepare() { # NODES
   { echo 127.0.0.1 localhost; echo 10.77.0.254 head; seq "$1" | sed 's/.*/10.77.0.& n&/'; } >"$C/etc/hosts"
   cat >"$C/boot" <<X
 set -e; hostname \$1; ip link set lo up
+${DEBIAN13:+$HERE/debian13-enter.sh ${C%/*}}
 mount -t overlay -o lowerdir=$C/etc:/etc etc /etc # a bind mount would be lost when apt replaces the file
 mount -t tmpfs -o mode=755 run /run; mkdir /run/cg /run/tmp; mount -t tmpfs -o mode=755 cg /run/cg
 for h in \$(awk '\$3 ~ /^cgroup/ && \$2 ~ "^/sys/fs/cgroup/" {print \$2}' /proc/mounts); do

@@ -4,7 +4,7 @@
 # PATH already. They and the clusters' Python environments are fetched when a bed first starts.
 set -eu
 packages="tmux screen strace systemd-standalone-tmpfiles util-linux
-  busybox-static docker.io docker-compose podman runc uidmap proot python3-venv
+  debootstrap busybox-static docker.io docker-compose podman runc uidmap proot python3-venv
   openmpi-bin libopenmpi-dev gcc slurmctld slurmd slurm-client munge iproute2 procps wine wine64
   gridengine-master gridengine-exec gridengine-client containerd containernetworking-plugins
   openssl bindfs parallel r-base-core gnupg openssh-client openssh-server"

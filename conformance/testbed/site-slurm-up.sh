@@ -3,15 +3,17 @@
 # apt: slurmctld slurmd slurm-client munge iproute2; with DOCKER=1 also docker.io busybox-static
 # Needs cgroup v1's freezer. hosts.sh says what a host is, and what SHARE and DOCKER do.
 # EPILOG=FILE names an epilog, and SLURM_EXTRA holds further lines for slurm.conf.
-# A job in the partition `urgent` preempts and requeues others.
+# As at a site, the configuration is at its default path, and only jobs have SLURM_CONF set.
+# JOB_SUBMIT is the text of a job_submit.lua. A job in the partition `urgent` preempts and requeues others.
 set -eu
-mkdir -p "$1/site-slurm"; C=$(realpath "$1")/site-slurm; N=2
+C=$(realpath -m "$1/${BED:-site-slurm}"); mkdir -p "$C"; N=2
 . "$(dirname "$0")/hosts.sh"; hosts_down; hosts_prepare "$N"
 rm -rf "$C/state" "$C/spool" "$C"/munge.sock* "$C"/*.log; mkdir -p "$C/state" "$C/spool"
 [ -f "$C/munge.key" ] || (umask 077; head -c 128 /dev/urandom >"$C/munge.key")
-echo "export SLURM_CONF=$C/slurm.conf" >"$C/env"
-echo CgroupPlugin=cgroup/v1 >"$C/cgroup.conf"
-cat >"$C/slurm.conf" <<X
+echo "unset SLURM_CONF" >"$C/env"; E=$C/etc/slurm; mkdir -p "$E"
+echo CgroupPlugin=cgroup/v1 >"$E/cgroup.conf"
+echo "${JOB_SUBMIT:-}" >"$E/job_submit.lua"
+cat >"$E/slurm.conf" <<X
 ClusterName=bed
 SlurmctldHost=head(10.77.0.254)
 SlurmUser=root
@@ -36,6 +38,7 @@ ReturnToService=2
 SlurmdTimeout=${SLURMD_TIMEOUT:-300}
 KillWait=${KILLWAIT:-30}
 ${EPILOG:+Epilog=$EPILOG}
+${JOB_SUBMIT:+JobSubmitPlugins=lua}
 FirstJobId=70001
 ${SLURM_EXTRA:-}
 PreemptType=preempt/partition_prio
@@ -43,7 +46,7 @@ PreemptMode=REQUEUE
 PartitionName=main Nodes=ALL Default=YES LLN=YES MaxTime=INFINITE PriorityTier=1
 PartitionName=urgent Nodes=ALL MaxTime=INFINITE PriorityTier=2 PreemptMode=OFF
 X
-for i in $(seq "$N"); do echo "NodeName=n$i NodeAddr=10.77.0.$i CPUs=2 RealMemory=16000"; done >>"$C/slurm.conf"
+for i in $(seq "$N"); do echo "NodeName=n$i NodeAddr=10.77.0.$i CPUs=2 RealMemory=16000"; done >>"$E/slurm.conf"
 host head "munged -f --socket $C/munge.sock --key-file $C/munge.key --pid-file /run/munge.pid --log-file $C/munge.log --seed-file $C/munge.seed; slurmctld -D"
 for i in $(seq "$N"); do host "n$i" "$ENGINE && until [ -S $C/munge.sock ]; do sleep 0.05; done && slurmd -D -N n$i"; done
 touch "$C/go"
