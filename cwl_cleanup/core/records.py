@@ -443,6 +443,27 @@ class SubmissionRecord(TypedDict):
     is_certain: bool
 
 
+class LaunchRecord(TypedDict):
+    """An `srun` or `salloc` that was running when its step began to end.
+
+    `identity` is what its cluster says that it is. `job` is the one that it is proved to have made.
+    `candidates` are the jobs that may have been that one while it lived, once Slurm has been asked.
+    """
+
+    program: str
+    commands: str
+    site: str
+    identity: str | None
+    cluster: str | None
+    client: StoredIdentity
+    host: str
+    session: int
+    lifetime: TimeSpan
+    makes_a_job: bool
+    job: str | None
+    candidates: list[str] | None
+
+
 class SharedMemoryRecord(TypedDict):
     """A System V segment by its id. An earlier release also stored files, each with a `name`."""
 
@@ -489,6 +510,7 @@ class _FoundAtTeardown(TypedDict, total=False):
     execs: list[ExecRecord]
     builds: list[BuildRecord]
     submissions: list[SubmissionRecord]
+    launches: list[LaunchRecord]
     shared_memory: list[SharedMemoryRecord]
     """Present, even if empty, once it is known that the step may not keep any."""
     running_teardown: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import time
@@ -77,7 +78,7 @@ def fields(line: str, count: int, separator: str = SEPARATOR) -> list[str]:
 def value_of(argv: Sequence[str], *options: str) -> str | None:
     """The last value that the command line gives to any spelling of an option."""
     found = None
-    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+    for word, following in itertools.pairwise([*argv, ""]):
         name, equals, value = word.partition("=")
         if name in options:
             found = value if equals else following
