@@ -11,4 +11,13 @@ from .base import Engine, Unavailable
 from .cluster import Cluster, Job
 from .testbed import ALL_CLUSTERS, CLUSTERS, ENGINES, Testbed
 
-__all__ = ["ALL_CLUSTERS", "CLUSTERS", "ENGINES", "Cluster", "Engine", "Job", "Testbed", "Unavailable"]
+__all__ = [
+    "ALL_CLUSTERS",
+    "CLUSTERS",
+    "ENGINES",
+    "Cluster",
+    "Engine",
+    "Job",
+    "Testbed",
+    "Unavailable",
+]

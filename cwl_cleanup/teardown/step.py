@@ -148,7 +148,8 @@ class StepTeardown:
         # Of a step cut short we also report what left by itself, except the engine's own processes.
         expected = "container" if self._step["container"] else "process"
         living = self._processes.living
-        first = [self._processes, *self._containers(late=False), *self._resources.jobs(living)]
+        first = [*self._launches(), self._processes, *self._containers(late=False)]
+        first += self._resources.jobs(living)
         builds = self._resources.builds(living)
         self._name_handed_over(living, unfinished)
         # A step that finishes may leave shared memory on purpose, for the next to use.
@@ -161,7 +162,7 @@ class StepTeardown:
             # A process may have started a client after our first look, and before it was ended.
             # Now nothing can start one any more, so this second look is the last.
             self._processes.scan()
-            await self._end(self._containers(late=True), grace)
+            await self._end([*self._launches(), *self._containers(late=True)], grace)
             await self._sweep()
         if builds:
             await self._end(builds, grace, expected="container")
@@ -242,6 +243,9 @@ class StepTeardown:
             elif isinstance(resource, StepResource):
                 for name, why in resource.spared.items():
                     self._spare(resource.kind, [name], why)
+
+    def _launches(self) -> list[Resource]:
+        return self._resources.launches([*self._processes.living, *self._processes.roles[ENGINE]])
 
     def _containers(self, late: bool) -> list[Resource]:
         # From 125 up, the status is the client's own, or that of a signal that may have been its.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from ..core.records import EngineRecord, StepRecord
 from ..core.states import Resource
 from ..resources import shared_memory
+from ..resources.batch import launched_jobs, launchers
 from ..resources.containers import adopted, builds, clients, execs
 from ..resources.containers.attachment import Attachment
 from ..resources.containers.container import OwnContainer
@@ -105,6 +106,32 @@ class StepResources:
             if r["is_certain"]
         ]
 
+    def launches(self, processes: list[Process]) -> list[Resource]:
+        """The work of the `srun` and `salloc` commands among them, and that on record.
+
+        Put these before the step's processes, so that an `salloc` is held before its command ends.
+        """
+        for client in launchers.among(processes):
+            known = [tuple(record["client"]) for record in self._step.get("launches", ())]
+            record = client.identity not in known and launchers.look_at(
+                client, _environment(client)
+            )
+            if record:
+                self._step.setdefault("launches", []).append(record)
+                self._save()
+        found: list[Resource] = []
+        for launch in self._step.get("launches", ()):
+            if self._claim(("launch", *launch["client"])):
+                alive = system.find(launch["client"])
+                children = [p for p in processes if alive and p.parent == alive.pid]
+                env = _environment(alive) if alive else self._env
+                found.append(
+                    launched_jobs.LaunchedJob(
+                        self._reactor, launch, children, self._signal, env, self._save
+                    )
+                )
+        return found
+
     def builds(self, processes: list[Process]) -> list[Resource]:
         """The builds among these processes, and those on record. End them after the processes."""
         building = {p: c for p, c in _clients(processes) if c.kind == "build"}
@@ -150,6 +177,9 @@ def describe(step: StepRecord, processes: list[Process]) -> list[tuple[str, str]
     looks = (submitted_jobs.look_at(process, _environment(process)) for process in submitters)
     for job in (*step.get("submissions", ()), *filter(None, looks)):
         found.append(("batch-job", f"slurm job {submitted_jobs.describe(job)}"))
+    running = (launchers.look_at(p, _environment(p)) for p in launchers.among(processes))
+    for launch in step.get("launches") or filter(None, running):
+        found.append(("batch-job", f"slurm job {launchers.describe(launch)}"))
     may_have = processes and _may_have_shared_memory(step)
     made = shared_memory.made_by(processes, step) if may_have else []
     for memory in (*step.get("shared_memory", ()), *made):

@@ -13,6 +13,7 @@ from collections.abc import Container
 from ...core.records import StepRecord
 from ...system import launch, system
 from ...system.interface import Process
+from ..batch import launchers
 from ..containers.clients import is_client
 from .names import matches
 
@@ -25,7 +26,7 @@ class Treatment(enum.Enum):
     SPARED = enum.auto()
     """A shared daemon, or what belongs to one or may have come from one: left running."""
     ENGINE = enum.auto()
-    """A container engine's client or monitor: it exits when its container is removed."""
+    """A client or monitor of a container engine or of Slurm: it is ended with its work there."""
     NESTED = enum.auto()
     """Another run's warden: it is ending that run's steps and containers."""
     HELPER = enum.auto()
@@ -53,7 +54,8 @@ def assign(members: list[Process], step: StepRecord, spared: Container[Process] 
         role = SPARED if process in spared else inherited.get(process.parent)
         role = role or _own_role(process, step)
         roles[role].append(process)
-        if role in (ENGINE, NESTED):
+        # The command of `salloc` runs here, and is no part of the client.
+        if role in (ENGINE, NESTED) and process.name != launchers.SALLOC:
             inherited[process.pid] = role
     return roles
 
@@ -63,6 +65,8 @@ def _own_role(process: Process, step: StepRecord) -> Treatment:
     if launch.MARK in argv:
         return NESTED
     if process.name == "conmon" or is_client(argv, step["container"]):
+        return ENGINE
+    if launchers.is_launcher(process, argv):
         return ENGINE
     if matches(process, argv, _CONTAINER_HELPERS) or _tidies_up(process, step):
         return HELPER
