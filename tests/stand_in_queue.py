@@ -6,6 +6,7 @@ A real scheduler cannot be made to fail on demand, and Torque and LSF cannot be 
 import time
 
 from cwl_cleanup.resources.batch import records as batch_records
+from cwl_cleanup.resources.batch.schedulers import labels
 
 # The cancel command, the listing command, and one job of the listing.
 LISTINGS = {
@@ -35,6 +36,7 @@ class Queue:
         trial.env["PATH"] = f"{self._bin}:{trial.env['PATH']}"
         self.write(self.cancel, f'echo "$@" >>{self.calls}; rm -f -- "$@"')
         self.write(self.listing, "cat * 2>/dev/null; true")
+        self.write("scontrol", "exit 1")
 
     def write(self, command, script):
         (self._bin / command).write_text(f"#!/bin/sh\ncd {self.jobs}\n{script}\n")
@@ -51,7 +53,7 @@ class Queue:
 
     def submit(self, job, age=0, **fields):
         """A job in the queue, and the record that a leader would have of it."""
-        label = batch_records.new_label("ours", 7, job) if self.has_labels else None
+        label = labels.new("ours", 7, job) if self.has_labels else None
         self.put(job, label=label, age=age, **fields)
         known = {"label": label, "name": "toil_job_7", "submitted": time.time() - age}
         return {**batch_records.new_record(self.scheduler, job), **known}

@@ -13,8 +13,8 @@ from typing import TypedDict
 from ..core.records import RunRecord
 from ..core.report import Report
 from ..core.validation import parse
-from ..resources.batch.records import BatchJobRecord, issue_number_in
-from ..resources.batch.schedulers import SCHEDULERS
+from ..resources.batch.records import BatchJobRecord
+from ..resources.batch.schedulers import SCHEDULERS, labels
 from ..resources.batch.schedulers.interface import Query
 from ..system import system
 from ..system.entries import ignore
@@ -56,12 +56,13 @@ async def _find_jobs(reactor: Reactor, run: str, first: BatchJobRecord) -> list[
     query = Query(first.get("address", []), [], ["toil_job_*"])
     deadline, records = reactor.after(_ANSWERS_WITHIN), []
     for job in await SCHEDULERS[first["scheduler"]].listing(query, reactor, deadline):
-        if (number := issue_number_in(job.label, run)) is not None:
-            record = first.copy()
-            record.update({"id": job.id, "receipt": None, "label": job.label, "name": job.name})
-            if "worker" in first:
-                record["worker"] = {**first["worker"], "number": number, "job": job.name}
-            records.append(record)
+        for label in labels.found_in(job.label):
+            if (number := labels.issue_number(label, run)) is not None:
+                record = first.copy()
+                record.update({"id": job.id, "receipt": None, "label": label, "name": job.name})
+                if "worker" in first:
+                    record["worker"] = {**first["worker"], "number": number, "job": job.name}
+                records.append(record)
     return records
 
 

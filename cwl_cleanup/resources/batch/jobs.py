@@ -38,15 +38,16 @@ class BatchJobKind(ResourceKind[BatchJobRecord]):
                 record["submitted"] = written  # The first release wrote it as it submitted the job.
             is_known = record["scheduler"] in SCHEDULERS  # If not, its receipts may differ too.
             if record["id"] or record.get("label") or record.get("name") or not is_known:
-                cluster = record["scheduler"], record["site"], *record.get("address", ())
+                site = record.get("identity") or record["site"]
+                cluster = record["scheduler"], site, *record.get("address", ())
                 clusters[cluster][key] = record
             elif receipts.was_cut_short(receipt):
                 yield _LostJob(key)
             else:
                 yield _NeverSubmitted(key)
-        for (name, site, *address), jobs in clusters.items():
+        for (name, _, *address), jobs in clusters.items():
             if name in SCHEDULERS:
-                yield BatchJobs(context, SCHEDULERS[name], site, address, jobs)
+                yield BatchJobs(context, SCHEDULERS[name], address, jobs)
             else:
                 why = f"this release cannot ask the scheduler {name}; look in its queue"
                 ids = listed((job["id"] or UNKNOWN_ID for job in jobs.values()), most=20)

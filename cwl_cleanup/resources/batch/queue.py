@@ -6,6 +6,7 @@ It runs in the leader's warden, in `reap`, or in a follow-up job.
 from __future__ import annotations
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -15,7 +16,9 @@ from ...core.states import Resource
 from ...core.text import listed
 from .. import endpoint_fingerprint
 from ..interface import TeardownContext
-from .records import KIND, BatchJobRecord, ownership
+from . import clusters
+from .records import KIND, BatchJobRecord, labels_of, ownership
+from .schedulers import receipts
 from .schedulers.interface import Query, QueuedJob, Scheduler, SchedulerError
 from .workers import ask_workers
 
@@ -29,7 +32,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class BatchJobs(Resource):
-    """Only a job that the listing proves ours is cancelled, and it is gone once it is not listed.
+    """A job that the listing proves ours is cancelled, and it is gone once it is not listed.
+
+    A listing may lack a job that is new. Its id cannot have come round yet, so it is cancelled by
+    that, and is gone once the scheduler has accepted the cancel.
 
     The waits go past their deadlines for as long as the list keeps shrinking. A controller that
     limits its rate may need minutes, and giving up would leave the rest of the jobs to run.
@@ -41,7 +47,6 @@ class BatchJobs(Resource):
         self,
         context: TeardownContext,
         scheduler: Scheduler,
-        site: str,
         address: Sequence[str],
         records: dict[str, BatchJobRecord],
     ) -> None:
@@ -49,12 +54,16 @@ class BatchJobs(Resource):
         self._context = context
         self._reactor = context.reactor
         self._scheduler = scheduler
-        self._site = site
         self._address = address
         self._records = records
+        self._any = next(iter(records.values()))
+        """They all name the same cluster."""
         self._left = dict(records)
         self._ours: dict[QueuedJob, str] = {}
         """The key of each job of ours in the latest listing."""
+        self._unlisted: dict[QueuedJob, str] = {}
+        """The same for the new jobs that no listing has shown."""
+        self._shown: set[str] = set()
         self._unproved: list[str] = []
         self._ids = {key: record["id"] for key, record in records.items() if record["id"]}
         self._cancelled: set[str] = set()
@@ -63,7 +72,7 @@ class BatchJobs(Resource):
         self._cancel_is_due = math.inf
         self._began = self._progress_at = -math.inf
         self._pause = _FIRST_PAUSE
-        self._has_begun = self._is_away = False
+        self._has_begun = self._is_away = self._knows_the_cluster = False
 
     def remaining(self) -> Collection[str]:
         return self._left.keys()
@@ -88,21 +97,19 @@ class BatchJobs(Resource):
         if not self._has_begun or self._is_away:
             return False
         try:
-            while True:
-                await self._look()
-                if not self._left:
-                    self.count, self.detail = len(self._ids), None
-                    return True
-                self._cancel([job for job in self._ours if job.state != "ending"])
+            await self._look()
+            while self._left:
+                self._cancel([*(j for j in self._ours if j.state != "ending"), *self._unlisted])
                 if self._reactor.passed(deadline) and not self._is_making_progress():
                     return False
-                await self._wait_to_look_again()
+                await self._look_again()
+            self.count, self.detail = len(self._ids), None
+            return True
         finally:
             await self._stop_cancelling()
 
     async def _begin(self, grace: Deadline) -> None:
         """The workers get to acknowledge first, since a scheduler's kill may give no notice."""
-        endpoint_fingerprint.require_same(self._site, self._scheduler.variables)
         self._has_begun, self._began = True, self._reactor.clock()
         if self._context.leader_has_asked or not any("worker" in r for r in self._records.values()):
             return
@@ -121,9 +128,11 @@ class BatchJobs(Resource):
     def _is_making_progress(self) -> bool:
         return self._reactor.clock() < self._progress_at + 2 * self.confirm_within
 
-    async def _wait_to_look_again(self) -> None:
-        await self._reactor.pause(self._pause)  # A scheduler can only be polled.
-        self._pause = min(self._pause * 2, 1 if self._pause < 1 else _LONGEST_PAUSE)
+    async def _look_again(self) -> None:
+        """A scheduler can only be polled. Meanwhile it may accept the last of the cancels."""
+        if not await self._reactor.until(lambda: not self._left, self._reactor.after(self._pause)):
+            self._pause = min(self._pause * 2, 1 if self._pause < 1 else _LONGEST_PAUSE)
+            await self._look()
 
     async def _look(self) -> None:
         ids = [r["id"] for r in self._left.values() if r["id"] and self._scheduler.is_id(r["id"])]
@@ -132,8 +141,11 @@ class BatchJobs(Resource):
         asked_at, patience = self._reactor.clock(), self._reactor.after(3 * self.confirm_within)
         try:
             jobs = await self._scheduler.listing(query, self._reactor, patience)
+            await self._check_cluster(jobs, patience)
         except (SchedulerError, TimeoutError) as error:
-            self.detail, self._ours = str(error), {}
+            if not self._knows_the_cluster:  # Waiting would not mend the likelier reason.
+                endpoint_fingerprint.require_same(self._any["site"], self._scheduler.variables)
+            self.detail, self._ours, self._unlisted = str(error), {}, {}
             # Asking a second time would only double the wait.
             self._is_away = self._reactor.clock() > asked_at + self.confirm_within
             return
@@ -145,23 +157,42 @@ class BatchJobs(Resource):
         self.detail = "still in the queue"
         if self._unproved:
             self.detail = f"the queue has {listed(self._unproved)}, which we cannot prove ours"
+        elif not self._ours:
+            self.detail = "the queue does not show it, but may lag behind its submission"
+
+    async def _check_cluster(self, jobs: list[QueuedJob], deadline: Deadline) -> None:
+        """A cluster that lists one of our labels needs no other proof."""
+        if not self._knows_the_cluster:
+            ours = {record.get("label") for record in self._records.values()}
+            if not any(label in ours for job in jobs for label in labels_of(job)):
+                await clusters.require_same(self._scheduler, self._any, self._reactor, deadline)
+            self._knows_the_cluster = True
 
     def _judge(self, jobs: list[QueuedJob], asked_at: float) -> None:
         id_key = self._scheduler.id_key
         index: defaultdict[tuple[str, str | None], list[QueuedJob]] = defaultdict(list)
         for job in jobs:
-            for entry in (("id", id_key(job.id)), ("label", job.label), ("name", job.name)):
-                index[entry].append(job)
-        self._ours, self._unproved = {}, []
+            index["id", id_key(job.id)].append(job)
+            index["name", job.name].append(job)
+            for each in labels_of(job):
+                index["label", each].append(job)
+        self._ours, self._unlisted, self._unproved = {}, {}, []
         for key, record in list(self._left.items()):
             number, label = record["id"], record.get("label")
             same_id = index["id", id_key(number)] if number else []
             others = index["label", label] if label else []
-            if number:
-                stays = not self._scheduler.is_id(number)
-            else:
+            if same_id or others:
+                self._shown.add(key)
+            may_be_unlisted = key not in self._shown and self._is_new(record)
+            if not number:
                 stays = asked_at < self._began + _SUBMISSION_SHOWS_WITHIN
+                stays |= may_be_unlisted and receipts.was_cut_short(record["receipt"] or "")
                 others = others or index["name", record.get("name")]
+            elif not self._scheduler.is_id(number):
+                stays = True
+            elif stays := may_be_unlisted:
+                name = record.get("name") or ""
+                self._unlisted[QueuedJob(number, "waiting", name, label, None)] = key
             for job in dict.fromkeys([*same_id, *others]):
                 whose = ownership(record, job, job in same_id)
                 if whose == "unproved":
@@ -173,6 +204,10 @@ class BatchJobs(Resource):
                     stays |= not self._only_waits_for_epilog(record, job)
             if not stays:
                 del self._left[key]
+
+    def _is_new(self, record: BatchJobRecord) -> bool:
+        age = time.time() - record.get("submitted", -math.inf)
+        return 0 <= age < self._scheduler.listing_lags_by
 
     def _only_waits_for_epilog(self, record: BatchJobRecord, job: QueuedJob) -> bool:
         if job.state != "ending":
@@ -194,15 +229,26 @@ class BatchJobs(Resource):
         self._cancelled.update(job.id for job in due)
         self._cancel_is_due, self._pause = math.inf, min(self._pause, 1)
         self.note(self._scheduler.cancel_action)
-        self._cancelling = self._reactor.start(self._call_cancel(due), is_awaited=True)
+        self._cancelling = self._reactor.start(self._cancel_all(due), is_awaited=True)
 
-    async def _call_cancel(self, jobs: list[QueuedJob]) -> None:
+    async def _cancel_all(self, jobs: list[QueuedJob]) -> None:
+        """The unlisted ones have a call of their own, because its answer is their only proof."""
+        unlisted = {job: self._unlisted[job] for job in jobs if job in self._unlisted}
+        if unlisted and await self._is_accepted(list(unlisted)):
+            for key in set(unlisted.values()) - self._shown:
+                self._left.pop(key, None)
+        if rest := [job for job in jobs if job not in unlisted]:
+            await self._is_accepted(rest)
+
+    async def _is_accepted(self, jobs: list[QueuedJob]) -> bool:
         try:
             await self._scheduler.cancel(
                 jobs, self._address, self._reactor, lambda: self._cancel_is_due
             )
         except (SchedulerError, OSError) as error:
             self.note(f"{self._scheduler.cancel_action} failed: {error}")
+            return False
+        return True
 
     async def _stop_cancelling(self) -> None:
         if task := self._cancelling:

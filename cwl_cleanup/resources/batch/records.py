@@ -11,12 +11,11 @@ from typing import Literal, TypedDict, cast
 
 from ...core.records import Argv, QueuedStep, ResourceRecord
 from .. import endpoint_fingerprint
-from .schedulers import SCHEDULERS
+from .schedulers import SCHEDULERS, labels
 from .schedulers.interface import QueuedJob
 
 KIND = "batch-job"
 
-_LABEL = "cwl-cleanup:"
 _TOILS_NAME = r"toil_job_\d+(_.*)?"
 # The controller has its own clock, a submit command may be slow, and LSF gives only the minute.
 _SUBMITTED_WITHIN = 120.0
@@ -37,6 +36,7 @@ class _Additions(TypedDict, total=False):
     name: str | None
     submitted: float
     address: list[str]
+    identity: str | None
     worker: WorkerContact
     is_silent: bool
 
@@ -44,6 +44,7 @@ class _Additions(TypedDict, total=False):
 class BatchJobRecord(ResourceRecord, _Additions):
     """`site` is the scheduler's endpoint fingerprint, and `address` is as in `Submission`.
 
+    `identity` is what the cluster said that it is. It counts for more than `site`.
     While the job is being submitted it has no `id`, and `receipt` is the file that will hold it.
     `is_silent` says that its worker may have started, and has not acknowledged.
     """
@@ -74,32 +75,31 @@ def queued_steps(records: Iterable[ResourceRecord]) -> list[QueuedStep]:
     ]
 
 
-def new_label(run: str, issue_number: int, attempt: int) -> str:
-    """Each attempt to submit has its own, since one that seemed to fail may have made a job."""
-    return f"{_LABEL}{run}.{issue_number}.{attempt}"
-
-
-def issue_number_in(label: str | None, run: str) -> int | None:
-    """None unless this is a label of that run."""
-    found = re.fullmatch(rf"{_LABEL}{re.escape(run)}\.(\d+)\.\d+", label or "")
-    return int(found[1]) if found else None
+def labels_of(job: QueuedJob) -> list[str]:
+    """Its field as a whole, which is all that Kubernetes has, and each label of ours in that."""
+    return [job.label, *labels.found_in(job.label)] if job.label else []
 
 
 def ownership(record: BatchJobRecord, job: QueuedJob, has_its_id: bool) -> Ownership:
     """An id alone is no proof, because ids come round, and start anew with a controller's state."""
-    if job.label and job.label == record.get("label"):
+    if record.get("label") in labels_of(job):
         return "ours"
-    if job.label and job.label.startswith(_LABEL):
-        return "another's"
+    has_another_label = bool(labels.found_in(job.label))
     name, submitted = record.get("name"), record.get("submitted")
     has_name = job.name == name if name else bool(re.fullmatch(_TOILS_NAME, job.name))
     is_in_time = None
     if submitted is not None and job.submitted is not None:
         is_in_time = abs(job.submitted - submitted) <= _SUBMITTED_WITHIN
     if not has_its_id:
-        # Two runs of one workflow give their jobs the same names, perhaps in the same minute.
-        return "unproved" if has_name and is_in_time and not record.get("label") else "another's"
+        # Two runs of one workflow give their jobs the same names, perhaps in the same minute. And a
+        # site may have replaced our label.
+        return "unproved" if has_name and is_in_time and not has_another_label else "another's"
     if has_name and is_in_time:
-        return "ours"
+        # What a site adds can make our label read as another.
+        label = record.get("label")
+        is_spoilt = label and label in (job.label or "")
+        return "unproved" if has_another_label and not is_spoilt else "ours"
+    if has_another_label:
+        return "another's"
     # One of the two may have changed: a user can rename a job, and a requeue resets its time.
     return "another's" if not has_name and is_in_time is False else "unproved"

@@ -11,7 +11,7 @@ from stand_in_queue import Queue
 from support import ended, python
 
 from cwl_cleanup.resources.batch import records as batch_records
-from cwl_cleanup.resources.batch.schedulers import SCHEDULERS
+from cwl_cleanup.resources.batch.schedulers import SCHEDULERS, labels
 
 DAY = 86400
 # The warden's own code, in a process of its own, because a reactor reaps every child.
@@ -81,10 +81,98 @@ def test_an_id_that_it_could_never_list_is_not_taken_for_gone(trial, queue):
     assert (outcome["state"], registered) == ("unconfirmed", ["a"])
 
 
-def test_another_cluster_is_not_asked(trial, queue):
+def test_what_another_cluster_lists_or_lacks_proves_nothing(trial, queue):
     elsewhere = {SCHEDULERS[queue.scheduler].variables[0]: "another"}
-    outcome, registered = end(trial, {"a": queue.submit("11")}, 1, env=elsewhere)
-    assert (outcome["state"], registered, queue.holds("11")) == ("unconfirmed", ["a"], True)
+    records = {job: queue.submit(job) for job in ("11", "12")}
+    queue.put("11")
+    (queue.jobs / "12").unlink()
+    outcome, registered = end(trial, records, 1, env=elsewhere)
+    assert (outcome["state"], registered) == ("unconfirmed", ["11", "12"])
+    assert not queue.calls.exists()
+
+
+def test_a_cluster_that_lists_our_label_is_ours_whatever_the_variables(trial, slurm):
+    outcome, _ = end(trial, {"a": slurm.submit("11")}, env={"SLURM_CONF": "another"})
+    assert (outcome["state"], slurm.holds("11")) == ("gone", False)
+
+
+def test_a_record_from_a_grid_engine_job_is_accepted_outside_it(trial, monkeypatch):
+    monkeypatch.setenv("SGE_CELL", "default")
+    trial.env.pop("SGE_CELL", None)
+    queue = Queue(trial, "grid_engine")
+    record = queue.submit("11", age=DAY)
+    (queue.jobs / "11").unlink()
+    assert end(trial, {"a": record})[1] == []
+
+
+@pytest.mark.parametrize("field", ["{};budget=low", "site: {}", "{}2026", "replaced", "a\n7 {}"])
+def test_what_a_site_does_to_the_comment_does_not_hide_our_job(trial, slurm, field):
+    record = slurm.submit("11")
+    slurm.put("11", label=field.format(record["label"]))
+    slurm.put("12", label=field.format(labels.new("another-run", 7, 11)))
+    assert end(trial, {"a": record})[1] == []
+    assert slurm.calls.read_text() == "11\n"
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "grid_engine", "lsf", "htcondor"])
+def test_a_label_among_other_text_finds_a_job_with_no_known_id(trial, scheduler):
+    queue = Queue(trial, scheduler)
+    record = {**queue.submit("11"), "id": None}
+    queue.put("11", label=f"[site] {record['label']};budget=low")
+    queue.put("111", label=f"[site] {record['label']}1;budget=low")
+    assert end(trial, {"a": record})[1] == []
+    assert queue.calls.read_text() == "11\n"
+
+
+@pytest.mark.parametrize("label", ["replaced", labels.new("another-run", 7, 1)])
+def test_a_job_that_only_its_comment_speaks_against_is_named_and_left(trial, slurm, label):
+    record = {**slurm.submit("11"), "id": None if label == "replaced" else "11"}
+    slurm.put("11", label=label)
+    outcome, registered = end(trial, {"a": record}, 1)
+    assert (outcome["state"], registered, slurm.holds("11")) == ("unconfirmed", ["a"], True)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "refusal"),
+    [
+        ("slurm", "scancel: error: Kill job error on job id 11: Invalid job id specified"),
+        ("grid_engine", "denied: job 11 does not exist"),
+        ("torque", "qdel: Unknown Job Id 11.server"),
+        ("lsf", "Job <11>: Job has already finished"),
+    ],
+)
+def test_a_new_job_that_is_not_listed_is_gone_once_its_cancel_is_accepted(
+    trial, scheduler, refusal
+):
+    queue = Queue(trial, scheduler)
+    records = {"new": queue.submit("11"), "old": queue.submit("12", age=DAY)}
+    queue.write(queue.listing, "true")
+    assert end(trial, records)[1] == []
+    assert (queue.holds("11"), queue.holds("12")) == (False, True), "an old id may be another's"
+    queue.write(queue.cancel, f"echo '{refusal}' >&2; exit 1")
+    assert end(trial, records)[1] == []
+
+
+def test_a_new_job_that_is_neither_listed_nor_cancelled_is_named(trial, slurm):
+    slurm.write("squeue", "true")
+    slurm.write("scancel", "echo Unable to contact slurm controller >&2; exit 1")
+    outcome, registered = end(trial, {"a": slurm.submit("11")}, 0.2)
+    assert (outcome["name"], outcome["state"], registered) == ("11", "unconfirmed", ["a"])
+
+
+def test_a_submission_that_was_cut_off_and_is_not_listed_yet_is_named(trial, slurm):
+    receipt = str(trial.write("receipt", "begun\n"))
+    slurm.write("squeue", "true")
+    outcome, registered = end(
+        trial, {"a": {**slurm.submit("11"), "id": None, "receipt": receipt}}, 1
+    )
+    assert (outcome["state"], registered) == ("unconfirmed", ["a"])
+
+
+def test_an_unlisted_id_goes_to_several_clusters_only_with_its_name(trial, slurm):
+    slurm.write("squeue", "true")
+    end(trial, {"a": {**slurm.submit("11"), "address": ["--clusters=a,b"]}})
+    assert slurm.calls.read_text() == f"--clusters=a,b --user={os.getuid()} --name=toil_job_7 11\n"
 
 
 def test_an_id_that_has_come_round_is_left_alone_and_our_job_is_gone(trial, queue):
@@ -106,7 +194,7 @@ def test_a_released_record_is_acted_on_only_by_name_and_submit_time(trial, queue
 
 def test_a_job_with_no_known_id_is_cancelled_by_label_and_only_named_without(trial, queue):
     record = {**queue.submit("11"), "id": None}
-    queue.put("12", label=batch_records.new_label("another-run", 7, 11))
+    queue.put("12", label=labels.new("another-run", 7, 11))
     outcome, registered = end(trial, {"a": record}, 1)
     wanted = ("gone", [], False) if queue.has_labels else ("unconfirmed", ["a"], True)
     assert (outcome["state"], registered, queue.holds("11")) == wanted
@@ -160,10 +248,8 @@ def test_what_toil_makes_up_for_a_failed_bsub_is_no_id():
     assert [SCHEDULERS["lsf"].is_id(text) for text in ("42", "NOT_SUBMITTED_42")] == [True, False]
 
 
-def test_htcondor_is_asked_at_the_schedd_that_toil_used(trial, monkeypatch):
-    monkeypatch.setenv("TOIL_HTCONDOR_COLLECTOR", "pool")
-    monkeypatch.setenv("TOIL_HTCONDOR_SCHEDD", "schedd")
-    queue, address = Queue(trial, "htcondor"), SCHEDULERS["htcondor"].label({}, "ours").address
+def test_an_earlier_releases_htcondor_job_is_asked_for_at_the_schedd_that_toil_used(trial):
+    queue, address = Queue(trial, "htcondor"), ["-pool", "pool", "-name", "schedd"]
     queue.write("condor_q", 'case "$*" in "-pool pool -name schedd "*) cat *;; esac; true')
     assert end(trial, {"a": {**queue.submit("11"), "address": address}})[1] == []
     assert queue.calls.read_text() == "-pool pool -name schedd 11\n"

@@ -20,6 +20,7 @@ T = TypeVar("T")
 SEPARATOR = "\x1f"
 """Between the fields of a listing. No name or comment is likely to hold it."""
 _IDS_IN_A_CALL = 500
+_WHOLE_LINES_OF_ERRORS = 15  # Only the end of a command's stderr is kept.
 
 
 class CommandLineScheduler(Scheduler):
@@ -28,6 +29,15 @@ class CommandLineScheduler(Scheduler):
     variables = ("SLURM_CONF", "SLURM_CLUSTERS", "SGE_CELL", "PBS_DEFAULT", "CONDOR_CONFIG")
     misleading_variables: tuple[str, ...] = ()
     """Prefixes of the variables with which users change what the commands show or do."""
+    # LSF can answer from a copy of its queue, and some sites cache the listing.
+    listing_lags_by = 600.0
+    harmless_refusal: str | None = None
+    """The pattern of each line of a failed cancel command whose jobs are all over or ending."""
+
+    async def describe_cluster(self, reactor: Reactor, deadline: Deadline) -> str:
+        if not self.description_command:
+            return ""
+        return (await reactor.call(self.description_command, deadline, self.environment())).output
 
     def is_id(self, text: str) -> bool:
         return bool(self.id_key(text))
@@ -44,8 +54,26 @@ class CommandLineScheduler(Scheduler):
         reactor: Reactor,
         deadline: Deadline,
     ) -> None:
-        for batch in batches([job.id for job in jobs]):
-            await reactor.call([self.cancel_action, *address, *batch], deadline, self.environment())
+        ids = [job.id for job in jobs]
+        await self.cancel_each([[*address, *batch] for batch in batches(ids)], reactor, deadline)
+
+    async def cancel_each(
+        self, calls: Sequence[Sequence[str]], reactor: Reactor, deadline: Deadline
+    ) -> None:
+        """Run the cancel command with each of these arguments, also after one has been refused."""
+        refusal = None
+        for words in calls:
+            result = await reactor.call([self.cancel_action, *words], deadline, self.environment())
+            if not self._has_accepted(result):
+                refusal = result.errors or result.output.strip() or f"exit status {result.status}"
+        if refusal:
+            raise SchedulerError(refusal)
+
+    def _has_accepted(self, result: Result) -> bool:
+        if result.status == 0 or not self.harmless_refusal:
+            return result.status == 0
+        lines = result.output.splitlines() + result.errors.splitlines()[-_WHOLE_LINES_OF_ERRORS:]
+        return bool(lines) and all(re.search(self.harmless_refusal, line) for line in lines)
 
     async def ask(self, argv: Sequence[str], reactor: Reactor, deadline: Deadline) -> str:
         """The output of a listing command. Raises SchedulerError unless it is whole."""

@@ -19,6 +19,10 @@ class GridEngine(CommandLineScheduler):
 
     toil_batch_system = "GridEngineBatchSystem"
     cancel_action = "qdel"
+    harmless_refusal = "does not exist|has deleted|has registered|already in deletion"
+
+    def defaults_set_in_jobs(self, description: str) -> dict[str, str]:
+        return {"SGE_CELL": "default"}
 
     def label(self, request: list[str], label: str) -> Submission:
         labelled = [request[0], "-ac", f"{_VARIABLE}={label}", *request[1:]]
@@ -59,11 +63,10 @@ def _job(text: str) -> QueuedJob:
         found = re.search(rf"^{name}: *(.*)$", text, re.M)
         return found[1].strip() if found else ""
 
-    label = re.search(rf"(?:^|,){_VARIABLE}=([^,]*)", field("context"))
     return QueuedJob(
         text.split()[0],
         "running" if re.search(r"^usage +\d+:", text, re.M) else "waiting",
         field("job_name"),
-        label[1] if label else None,
+        field("context"),
         seconds(field("submission_time")),
     )

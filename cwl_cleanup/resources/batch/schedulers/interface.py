@@ -69,6 +69,22 @@ class Scheduler(ABC):
     Records store a checksum of their values. Changing a released list, or its order, would leave
     the older records unconfirmed for ever.
     """
+    listing_lags_by = 0.0
+    """For so long after its submission, a job may be missing from the listing."""
+    description_command: tuple[str, ...] = ()
+    """The command by which a cluster says what it is, if there is one."""
+
+    async def describe_cluster(self, reactor: Reactor, deadline: Deadline) -> str:
+        """The output of `description_command`, which is empty if that fails."""
+        return ""
+
+    def identity_in(self, description: str) -> str | None:
+        """What tells that cluster from any other, in words that a user would know."""
+        return None
+
+    def defaults_set_in_jobs(self, description: str) -> dict[str, str]:
+        """Those of `variables` that it puts into each job, with their default values."""
+        return {}
 
     def label(self, request: Any, label: str) -> Submission:
         """Add the label to what Toil has prepared, unless that would replace a user's value."""
@@ -94,7 +110,10 @@ class Scheduler(ABC):
         reactor: Reactor,
         deadline: Deadline,
     ) -> None:
-        """Ask for these jobs, and no others, to end. One that has finished is no error."""
+        """Ask for these jobs, and no others, to end.
+
+        Raises unless it has accepted that for each. One that has finished is no error.
+        """
 
     def place(self, environ: Mapping[str, str]) -> Place | None:
         """The job whose environment this is, if it is this scheduler's and can be followed up."""

@@ -20,6 +20,7 @@ class Lsf(CommandLineScheduler):
 
     toil_batch_system = "LSFBatchSystem"
     cancel_action = "bkill"
+    harmless_refusal = "is being terminated|has already finished|No matching job|is in progress"
 
     def label(self, request: tuple[list[str], Any], label: str) -> Submission:
         argv, environment = request

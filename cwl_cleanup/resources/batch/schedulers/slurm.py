@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ....core.loop import Deadline
 from ....system import system
 from ....system.reactor import Reactor
-from .command_line import SEPARATOR, CommandLineScheduler, fields, seconds, value_of
+from . import slurm_commands
+from .command_line import SEPARATOR, CommandLineScheduler, batches, fields, seconds, value_of
 from .interface import Place, Query, QueuedJob, Submission
 
 # %F is the id that sbatch printed, for the tasks of an array too.
@@ -21,7 +23,16 @@ class Slurm(CommandLineScheduler):
 
     toil_batch_system = "SlurmBatchSystem"
     cancel_action = "scancel"
-    misleading_variables = ("SQUEUE_", "SCANCEL_")
+    misleading_variables = slurm_commands.MISLEADING_VARIABLES
+    harmless_refusal = "Invalid job id|already completing or completed"
+    description_command = slurm_commands.IDENTITY_COMMAND
+
+    def identity_in(self, description: str) -> str | None:
+        return slurm_commands.identity_in(description)
+
+    def defaults_set_in_jobs(self, description: str) -> dict[str, str]:
+        path = slurm_commands.setting(description, "SLURM_CONF")
+        return {"SLURM_CONF": path} if path else {}
 
     def label(self, request: list[str], label: str) -> Submission:
         options = [word for word in request if not word.startswith("--wrap=")]
@@ -43,11 +54,15 @@ class Slurm(CommandLineScheduler):
         # Without --all, jobs in hidden partitions would look gone. The headings stay, because
         # they say which cluster the lines below them are from.
         argv = ["squeue", "--all", f"--format={_FORMAT}", f"--user={system.user()}", *query.address]
-        jobs, cluster = [], None
+        jobs: list[QueuedJob] = []
+        cluster = None
         for line in (await self.ask(argv, reactor, deadline)).split("\n"):
             number, state, submitted, name, comment = fields(line, 5)
             if line.startswith("CLUSTER: "):
                 cluster = line.split()[1]
+            elif SEPARATOR not in line:  # A comment may have several lines.
+                if jobs and line:
+                    jobs[-1] = jobs[-1]._replace(label=f"{jobs[-1].label}\n{line}")
             elif self.is_id(number):
                 job = QueuedJob(number, "running", name, comment, seconds(submitted), cluster)
                 if state == "PENDING":
@@ -62,11 +77,18 @@ class Slurm(CommandLineScheduler):
         reactor: Reactor,
         deadline: Deadline,
     ) -> None:
-        # Each cluster has its own ids, so an id must go to no other.
-        for cluster in dict.fromkeys(job.cluster for job in jobs):
-            there = [job for job in jobs if job.cluster == cluster]
-            where = [f"--clusters={cluster}"] if cluster else address
-            await super().cancel(there, where, reactor, deadline)
+        # Each cluster has its own ids, so an id alone must go to no other.
+        named = value_of(address, "--clusters") or os.environ.get("SLURM_CLUSTERS", "")
+        ids: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        for job in jobs:
+            if job.cluster:
+                ids[f"--clusters={job.cluster}",].append(job.id)
+            elif "," in named or named == "all":
+                ids[(*address, f"--user={system.user()}", f"--name={job.name}")].append(job.id)
+            else:
+                ids[tuple(address)].append(job.id)
+        calls = [[*where, *batch] for where in ids for batch in batches(ids[where])]
+        await self.cancel_each(calls, reactor, deadline)
 
     def place(self, environ: Mapping[str, str]) -> Place | None:
         # The shell of `salloc` has a job's id but no node, and does not die with that job.

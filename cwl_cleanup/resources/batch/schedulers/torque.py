@@ -16,6 +16,7 @@ class Torque(CommandLineScheduler):
 
     toil_batch_system = "TorqueBatchSystem"
     cancel_action = "qdel"
+    harmless_refusal = "Unknown Job Id|nonexistent job|Job has finished|invalid for state of job"
 
     def label(self, request: list[str], label: str) -> Submission:
         return Submission(request, value_of(request, "-N"), False, [])

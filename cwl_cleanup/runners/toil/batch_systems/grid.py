@@ -23,13 +23,14 @@ from ....core import limits
 from ....core.errors import Cancelled
 from ....core.steps import StepSpec
 from ....resources.batch import records as batch_records
-from ....resources.batch.schedulers import SCHEDULERS, receipts
 from ....system.background import Background
+from ....resources.batch.schedulers import SCHEDULERS, labels, receipts
 from ....system.deletion import Proof
 from ... import patching, spawning
 from ..job import Job
 from .interface import JobOf, QueueAdapter
 
+_ANSWERS_WITHIN = 10.0
 _TOIL_KILLS_WITHIN = 3.0
 
 _spawn_with: ContextVar[spawning.Spawn | None] = ContextVar("cwl_cleanup submit", default=None)
@@ -126,21 +127,22 @@ class GridAdapter(QueueAdapter):
         job, scheduler = self._prepared, SCHEDULERS[self._scheduler]
         if job is None:
             return original(request)
+        context.entered.set(self._run)  # This thread is the batch system's own.
+        identity = self._identity
         with self._launching:
             if self._stopped.is_set():
                 raise Cancelled
             fd, receipt = tempfile.mkstemp(prefix="cwl-cleanup-receipt-")
             os.close(fd)
             attempt = next(self._attempts)
-            label = batch_records.new_label(self._run.info["id"], job.issue_number, attempt)
+            label = labels.new(self._run.info["id"], job.issue_number, attempt)
             submission = scheduler.label(request, label)
             record = batch_records.new_record(self._scheduler, None, receipt)
             record["label"] = label if submission.is_labelled else None
             record["name"], record["address"] = submission.name, submission.address
-            record["submitted"] = time.time()
+            record["submitted"], record["identity"] = time.time(), identity
             self._in_flight = job
             self._register_job(job, record)
-            context.entered.set(self._run)  # This thread is the batch system's own.
             token = _spawn_with.set(functools.partial(self._spawn_submitter, receipt=receipt))
             number = ""
             try:
@@ -160,6 +162,24 @@ class GridAdapter(QueueAdapter):
                     self._keep_failed(job, record, attempt)
                 self._in_flight = None
             return number
+
+    @functools.cached_property
+    def _identity(self) -> str | None:
+        """What the cluster says that it is. It is asked once, just before the first submission."""
+        scheduler = SCHEDULERS[self._scheduler]
+        if not scheduler.description_command:
+            return None
+        return scheduler.identity_in(self._output_of(list(scheduler.description_command)))
+
+    def _output_of(self, argv: list[str]) -> str:
+        """That of one of our own commands to the scheduler. It is empty if that does not answer."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with contextlib.suppress(OSError), spawning.spawn_helper(self._run, argv, options) as child:
+            try:
+                return bytes(child.communicate(timeout=_ANSWERS_WITHIN)[0]).decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                child.kill()
+        return ""
 
     def _keep_failed(self, job: Job, record: batch_records.BatchJobRecord, attempt: int) -> None:
         """Toil may try again under the job's own key. This one is looked for when the run ends."""
