@@ -1,6 +1,7 @@
 """A scheduler kills a job with our warden and keepers in it, and no site epilog helps."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -15,15 +16,19 @@ pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.timeout(900), pytest
 RUN = ["cwl-cleanup", "run"]
 
 
-def submit(bed, argv, prefix=""):
+def submit(bed, argv, prefix="", options=()):
     """The script that users write, whose shell dies of Slurm's TERM at once."""
     line = prefix + shlex.join(map(str, argv))
     script = bed.write("job.sh", f"#!/bin/bash\n{line}\nexit $?\n")
-    return bed.run(HEAD, "sbatch", "--parsable", "-o", "job.log", script).stdout.strip()
+    return bed.run(HEAD, "sbatch", "--parsable", "-o", "job.log", *options, script).stdout.strip()
 
 
 def follow_ups(bed):
-    return [job for job in bed.jobs() if job.name.startswith("cwl-cleanup-reap-")]
+    return [job for job in bed.jobs() if re.fullmatch(r"cwl-cleanup-reap-\w+", job.name)]
+
+
+def timers(bed):
+    return [job for job in bed.jobs() if job.name.endswith("-timer")]
 
 
 def lose_registries(bed):
@@ -64,7 +69,7 @@ def test_scancel_of_a_leaders_job_ends_its_workers(start_bed, tmp):
     bed = start_bed("site-slurm", DOCKER="1")
     work = Workload(bed, 5)
     job = submit(bed, [*RUN, *toil_command(bed, bed.job_store(), work.document)])
-    wait_for(lambda: len(work.notices()) == 3 and len(bed.jobs()) == 7, "a full queue")
+    wait_for(lambda: len(work.notices()) == 3 and len(bed.jobs()) == 8, "a full queue")
     assert len(follow_ups(bed)) == 1
     bystander = bed.run(HEAD, "sbatch", "--parsable", "-H", "-J", "toil_job_1_x", "--wrap=true")
     if tmp == "private":
@@ -101,12 +106,12 @@ def test_a_run_that_clears_up_by_itself_leaves_no_follow_up(start_bed, flags):
     bed = start_bed("site-slurm", DOCKER="1")
     work = Workload(bed, 1)
     job = submit(bed, [*RUN, *flags, "cwltool", "--disable-pull", work.document], "exec ")
-    wait_for(lambda: work.notices() and (flags or follow_ups(bed)), "the container")
+    wait_for(lambda: work.notices() and (flags or timers(bed)), "the container")
     bed.run(HEAD, "scancel", job)
     assert is_cleared(bed, but=[FILE])
     listing = bed.run(HEAD, "squeue", "-h", "-t", "all", "-o", "%T %N %j").stdout.splitlines()
     ours = [line.split()[:-1] for line in listing if "cwl-cleanup-reap" in line]
-    assert ours == ([] if flags else [["CANCELLED"]])
+    assert ours == ([] if flags else [["CANCELLED"]] * 2)
     assert work.notices() == {"nap01": 1}
 
 

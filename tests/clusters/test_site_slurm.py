@@ -161,3 +161,52 @@ def test_a_restart_waits_for_the_superseded_worker(start_bed):
     assert again.wait() == 0, again.log
     assert log.read_text().split() == ["started", "notice", "over", "started"]
     assert "for 1 worker of the earlier attempt" in again.log
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
+def test_a_job_whose_comment_the_site_has_added_to_is_cancelled(start_bed, ending):
+    lua = """function slurm_job_submit(job)
+        job.comment = "site:\\n" .. (job.comment or "") .. ";budget=low"; return slurm.SUCCESS end
+        function slurm_job_modify() return slurm.SUCCESS end"""
+    bed = start_bed("site-slurm", JOB_SUBMIT=lua)
+    leader = lead(bed, Workload(bed, 1), env={"TOIL_SLURM_ARGS": "--hold"})
+    (ours,) = leader.wait_until(bed.jobs, "the job")
+    theirs = bed.run(HEAD, "sbatch", "--parsable", "--hold", "-J", ours.name, "--wrap=true")
+    leader.signal(ending)
+    wait_for(lambda: not bed.processes(), "the end of the leader and its warden")
+    assert [job.id for job in bed.jobs()] == theirs.stdout.split()
+    assert latest_report(bed)["unconfirmed"] == []
+
+
+def test_a_job_that_a_cached_listing_lacks_is_cancelled(start_bed):
+    bed = start_bed("site-slurm")
+    env = wrap(bed, "squeue", 'exec $real "$@" --name=not-yet-shown')
+    leader = lead(bed, Workload(bed, 1), env={**env, "TOIL_SLURM_ARGS": "--hold"})
+    leader.wait_until(bed.jobs, "the job")
+    terminate(leader)
+    assert (leftovers(bed), latest_report(bed)["unconfirmed"]) == ([], [])
+
+
+@pytest.mark.parametrize("record", ["with the cluster's name", "of an earlier release"])
+def test_reap_knows_the_cluster_without_the_variable_that_jobs_have(start_bed, record):
+    bed = start_bed("site-slurm")
+    as_in_a_job = {"SLURM_CONF": "/etc/slurm/slurm.conf", "TOIL_SLURM_ARGS": "--comment=mine -H"}
+    toil = toil_command(bed, bed.job_store(), Workload(bed, 1).document)
+    words = [f"{name}={value}" for name, value in as_in_a_job.items()]
+    leader = Leader(bed, ["env", *words, "cwl-cleanup", "run", *toil])
+    (ours,) = leader.wait_until(bed.jobs, "the job")
+    records = bed.tmp(HEAD) / f"cwl-cleanup-{UID}/live"
+    wait_for(lambda: any(f'"{ours.id}"' in p.read_text() for p in records.glob("*/*")), "its id")
+    leader.kill_with_warden()
+    (path,) = records.glob("*/resource-job-*")
+    entry = json.loads(path.read_text())
+    identity = entry["resource"].pop("identity")
+    if record == "with the cluster's name":
+        path.write_text(path.read_text().replace(identity, "another at elsewhere"))
+        refused = bed.run(HEAD, "cwl-cleanup", "reap", check=False)
+        assert "on the cluster another at elsewhere" in refused.stdout + refused.stderr
+        assert bed.jobs() == [ours]
+        entry["resource"].update(identity=identity, site="00000000")
+    path.write_text(json.dumps(entry))
+    bed.run(HEAD, "cwl-cleanup", "reap")
+    assert not bed.jobs()

@@ -10,36 +10,41 @@ import shlex
 from collections.abc import Sequence
 
 from .schedulers import SCHEDULERS
-from .schedulers.interface import Place
+from .schedulers.interface import FollowUps, Place
+from .schedulers.slurm_commands import MISLEADING_VARIABLES
 
 # These describe the job that we are in, or the jobs that the user submits, and not the follow-up.
-_NOT_PASSED_ON = ("SLURM_", "SBATCH_", "SCANCEL_")
+_NOT_PASSED_ON = ("SLURM_", "SBATCH_", *MISLEADING_VARIABLES)
 _PASSED_ON = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 def place() -> Place | None:
     """The job that this process is in, if its scheduler can follow it up."""
-    return next(filter(None, (each.place(os.environ) for each in SCHEDULERS.values())), None)
+    kinds = (each.follow_ups for each in SCHEDULERS.values() if each.follow_ups)
+    return next(filter(None, (each.place(os.environ) for each in kinds)), None)
+
+
+def commands_of(scheduler: str) -> FollowUps | None:
+    """None for a scheduler that has no follow-up jobs, or that this release does not know."""
+    return SCHEDULERS[scheduler].follow_ups if scheduler in SCHEDULERS else None
 
 
 def job_name(run: str) -> str:
-    """That of the follow-up of this run, or of its workers."""
+    """That of the follow-up of this run. The id is random, so the name is proof."""
     return f"cwl-cleanup-reap-{run}"
 
 
-def commands(
-    where: Place, name: str, python: str, waits: bool, first: Sequence[str] = ()
-) -> list[list[str]]:
-    """Submit commands, to be tried until one succeeds. The job runs `first` before `reap`."""
+def script(python: str, first: Sequence[str] = ()) -> str:
+    """What the job runs: `first`, and then `reap`."""
     steps = [first, [python, "-m", "cwl_cleanup", "reap"]]
-    script = "; ".join(shlex.join(step) for step in steps if step)
-    return SCHEDULERS[where["scheduler"]].follow_up_commands(where, name, script, waits)
+    return "; ".join(shlex.join(step) for step in steps if step)
 
 
 def environment() -> dict[str, str]:
     """That of the submit command, and so of `reap`, which needs the same engine and registry."""
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if name in _PASSED_ON or not name.startswith(_NOT_PASSED_ON)
     }
+    return {**kept, "SLURM_TIME_FORMAT": "%s"}

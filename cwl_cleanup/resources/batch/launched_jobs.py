@@ -14,6 +14,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
+from ...core import limits
 from ...core.loop import Deadline
 from ...core.records import LaunchRecord
 from ...core.text import listed
@@ -25,8 +26,9 @@ from ..interface import StepResource
 from . import launchers
 from .schedulers.slurm_commands import Allocation, JobStep, SlurmCommands
 
-_ANSWERS_WITHIN = 5.0
-_CLIENT_EXITS_WITHIN = 2.0
+# The time for the proof covers the cancel, the client's exit, and a last look at the queue.
+_CLIENT_EXITS_WITHIN = limits.MARGIN
+_ANSWERS_WITHIN = (limits.ENGINE_CONFIRMS_WITHIN - _CLIENT_EXITS_WITHIN) / 2
 _POLL_EVERY = 0.25
 _CLOCKS_USUALLY_AGREE_WITHIN = 2.0
 # Where a pid or an id is the proof, the time only has to show that it has not come round.
@@ -37,7 +39,7 @@ class LaunchedJob(StepResource):
     """It ends the client too. Of a job that the client only joined, it ends just those tasks."""
 
     last_resort = "cancel"
-    confirm_within = 2 * _ANSWERS_WITHIN + _CLIENT_EXITS_WITHIN
+    confirm_within = limits.ENGINE_CONFIRMS_WITHIN
 
     def __init__(
         self,

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from ...core.records import FindingsRecord
 from ...core.report import Findings
 from ...resources.batch import follow_up
-from ...resources.batch.schedulers import SCHEDULERS
 from .records import WorkerStatus
 
 _SUBMITS_WITHIN = 5.0
@@ -23,11 +22,13 @@ def send_follow_ups(run: str, lost: Iterable[WorkerStatus], waits: bool = False)
     """
     findings, due = Findings(), time.monotonic() + _SUBMITS_WITHIN
     by_node = {status["place"]["node"]: status for status in lost if "place" in status}
-    name, why = follow_up.job_name(run), "it runs `reap` on the node of a lost worker"
+    name, why = f"{follow_up.job_name(run)}-worker", "it runs `reap` on the node of a lost worker"
     for status in by_node.values():
-        if status["place"]["scheduler"] in SCHEDULERS:
-            commands = follow_up.commands(status["place"], name, status["place"]["python"], waits)
-            if any(_submit(argv, due) for argv in commands):
+        place = status["place"]
+        if commands := follow_up.commands_of(place["scheduler"]):
+            answers = [_output_of(argv, due) or "" for argv in commands.questions(place)]
+            ways = commands.ways(place, answers, name, follow_up.script(place["python"]), waits)
+            if any(_output_of(way.submit, due) is not None for way in ways):
                 host = status["host"]
                 findings.spared.append(
                     {"kind": "batch-job", "name": name, "step": None, "host": host, "why": why}
@@ -35,12 +36,11 @@ def send_follow_ups(run: str, lost: Iterable[WorkerStatus], waits: bool = False)
     return findings.to_record()
 
 
-def _submit(argv: list[str], due: float) -> bool:
+def _output_of(argv: list[str], due: float) -> str | None:
+    """None unless the command succeeds in time."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        if (left := due - time.monotonic()) > 0:
-            quiet = subprocess.DEVNULL
-            env = follow_up.environment()
-            return not subprocess.call(
-                argv, stdin=quiet, stdout=quiet, stderr=quiet, env=env, timeout=left
-            )
-    return False
+        if argv and (left := due - time.monotonic()) > 0:
+            quiet, env = subprocess.DEVNULL, follow_up.environment()
+            output = subprocess.check_output(argv, stdin=quiet, stderr=quiet, env=env, timeout=left)
+            return output.decode(errors="replace")
+    return None

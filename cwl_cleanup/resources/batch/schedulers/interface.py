@@ -52,6 +52,53 @@ class Place(TypedDict):
     options: list[str]
 
 
+class Way(NamedTuple):
+    """One way to submit a follow-up job. Only the first command is always there."""
+
+    submit: list[str]
+    trial: Sequence[str] = ()
+    """It submits nothing, and fails unless one more such job would be accepted and could start."""
+    timer: Sequence[str] = ()
+    """It submits the same work for a set time, in case the job is requeued and so does not end."""
+
+
+class FollowUps(ABC):
+    """The commands for a small job that runs a script on the node of another job."""
+
+    submit_limit: str
+    """The pattern of the error by which it refuses a job because the user has too many."""
+
+    @abstractmethod
+    def place(self, environ: Mapping[str, str]) -> Place | None:
+        """The job whose environment this is, if it is this scheduler's."""
+
+    def questions(self, place: Place) -> list[list[str]]:
+        """The commands whose output `ways` needs. An empty or failed one answers nothing."""
+        return []
+
+    @abstractmethod
+    def ways(
+        self, place: Place, answers: Sequence[str], name: str, script: str, waits: bool
+    ) -> list[Way]:
+        """To be tried in turn. If it `waits`, it starts only when the job in `place` has ended."""
+
+    def timer_name(self, name: str) -> str:
+        """That of the timer of the follow-up job with this name."""
+        return f"{name}-timer"
+
+    def delayed(self, timer: Sequence[str], delay: int) -> list[str]:
+        """A way's `timer`, set for that many seconds from now."""
+        raise NotImplementedError
+
+    def postponement(self, place: Place, printed: str, delay: int) -> list[str]:
+        """What sets the timer anew, given what its submit command has printed."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def withdrawal(self, options: Sequence[str], name: str) -> list[str]:
+        """What removes the jobs of that name, from the cluster that these submit options select."""
+
+
 class Scheduler(ABC):
     """Lists and cancels jobs. An id is a text that only it interprets.
 
@@ -69,6 +116,7 @@ class Scheduler(ABC):
     Records store a checksum of their values. Changing a released list, or its order, would leave
     the older records unconfirmed for ever.
     """
+    follow_ups: FollowUps | None = None
     listing_lags_by = 0.0
     """For so long after its submission, a job may be missing from the listing."""
     description_command: tuple[str, ...] = ()
@@ -114,20 +162,3 @@ class Scheduler(ABC):
 
         Raises unless it has accepted that for each. One that has finished is no error.
         """
-
-    def place(self, environ: Mapping[str, str]) -> Place | None:
-        """The job whose environment this is, if it is this scheduler's and can be followed up."""
-        return None
-
-    def follow_up_commands(
-        self, place: Place, name: str, script: str, waits: bool
-    ) -> list[list[str]]:
-        """Submit commands, to be tried in turn, for a small job that runs the script on that node.
-
-        If it `waits`, it starts only when the job in `place` has ended.
-        """
-        return []
-
-    def withdraw_command(self, place: Place, name: str) -> list[str]:
-        """What removes the follow-up job of that name, which holds the random id of its run."""
-        raise NotImplementedError

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ....core.loop import Deadline
 from ....system import system
 from ....system.reactor import Reactor
 from . import slurm_commands
 from .command_line import SEPARATOR, CommandLineScheduler, batches, fields, seconds, value_of
-from .interface import Place, Query, QueuedJob, Submission
+from .interface import Query, QueuedJob, Submission
+from .slurm_follow_ups import SlurmFollowUps
 
 # %F is the id that sbatch printed, for the tasks of an array too.
 _FORMAT = SEPARATOR.join(["%F", "%T", "%V", "%j", "%k"])
-_INHERITED = ("partition", "account", "qos", "reservation")
 
 
 class Slurm(CommandLineScheduler):
@@ -23,6 +23,7 @@ class Slurm(CommandLineScheduler):
 
     toil_batch_system = "SlurmBatchSystem"
     cancel_action = "scancel"
+    follow_ups = SlurmFollowUps()
     misleading_variables = slurm_commands.MISLEADING_VARIABLES
     harmless_refusal = "Invalid job id|already completing or completed"
     description_command = slurm_commands.IDENTITY_COMMAND
@@ -89,28 +90,3 @@ class Slurm(CommandLineScheduler):
                 ids[tuple(address)].append(job.id)
         calls = [[*where, *batch] for where in ids for batch in batches(ids[where])]
         await self.cancel_each(calls, reactor, deadline)
-
-    def place(self, environ: Mapping[str, str]) -> Place | None:
-        # The shell of `salloc` has a job's id but no node, and does not die with that job.
-        job, node = environ.get("SLURM_JOB_ID"), environ.get("SLURMD_NODENAME")
-        if not (job and node):
-            return None
-        values = {name: environ.get(f"SLURM_JOB_{name.upper()}") for name in _INHERITED}
-        if environ.get("SLURM_CLUSTERS"):
-            values["clusters"] = environ.get("SLURM_CLUSTER_NAME")
-        options = [f"--{name}={value}" for name, value in values.items() if value]
-        return {"scheduler": "slurm", "job": job, "node": node, "options": options}
-
-    def follow_up_commands(
-        self, place: Place, name: str, script: str, waits: bool
-    ) -> list[list[str]]:
-        argv = ["sbatch", f"--job-name={name}", f"--nodelist={place['node']}", *place["options"]]
-        argv += ["--nodes=1", "--ntasks=1", "--time=10", "--chdir=/", "--output=/dev/null"]
-        # Without a deadline, one for a node that never comes back would wait for ever.
-        argv += [f"--dependency=afterany:{place['job']}" if waits else "--deadline=now+7days"]
-        # A site that does not count memory refuses a request for some.
-        return [[*argv, *memory, f"--wrap={script}"] for memory in (["--mem=500M"], [])]
-
-    def withdraw_command(self, place: Place, name: str) -> list[str]:
-        cluster = [option for option in place["options"] if option.startswith("--clusters=")]
-        return ["scancel", f"--user={system.user()}", f"--name={name}", *cluster]

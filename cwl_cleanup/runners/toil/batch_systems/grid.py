@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -16,12 +17,13 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from ....client import context
+from ....client import context, log
 from ....client.popen import StepPopen
 from ....client.run import Registration, Run
 from ....core import limits
 from ....core.errors import Cancelled
 from ....core.steps import StepSpec
+from ....resources.batch import follow_up
 from ....resources.batch import records as batch_records
 from ....system.background import Background
 from ....resources.batch.schedulers import SCHEDULERS, labels, receipts
@@ -63,6 +65,7 @@ class GridAdapter(QueueAdapter):
         self._unconfirmed: list[Job] = []
         self._submitter: StepPopen | None = None
         self._thread = batch.background_thread
+        self._has_made_room = False
         patching.wrap(self._thread, "prepareSubmission")(self._prepare)
         patching.wrap(self._thread, "submitJob")(self._submit)
         for name in ("createJobs", "killJobs", "checkOnJobs"):
@@ -147,9 +150,10 @@ class GridAdapter(QueueAdapter):
             number = ""
             try:
                 number = original(submission.request)
-            except Exception:
+            except Exception as error:
                 if self._stopped.is_set():  # We may have cut it short.
                     raise Cancelled from None
+                self._make_room(str(getattr(error, "stderr", "")), submission.address)
                 raise
             finally:
                 _spawn_with.reset(token)
@@ -170,6 +174,21 @@ class GridAdapter(QueueAdapter):
         if not scheduler.description_command:
             return None
         return scheduler.identity_in(self._output_of(list(scheduler.description_command)))
+
+    def _make_room(self, refusal: str, address: list[str]) -> None:
+        """Under a submit limit, the workflow's jobs come before our follow-up. Toil tries again."""
+        commands = follow_up.commands_of(self._scheduler)
+        may_have_one = self._run.settings.follow_up and follow_up.place()
+        if commands and may_have_one and re.search(commands.submit_limit, refusal):
+            name = follow_up.job_name(self._run.info["id"])
+            for each in (name, commands.timer_name(name)):
+                self._output_of(commands.withdrawal(address, each))
+            if not self._has_made_room:
+                self._has_made_room = True
+                log.warn(
+                    "at the submit limit, so this run has no follow-up job. Run `cwl-cleanup reap` "
+                    "on this node if this job is killed outright"
+                )
 
     def _output_of(self, argv: list[str]) -> str:
         """That of one of our own commands to the scheduler. It is empty if that does not answer."""
