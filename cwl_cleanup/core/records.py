@@ -462,6 +462,7 @@ class LaunchRecord(TypedDict):
     makes_a_job: bool
     job: str | None
     candidates: list[str] | None
+    is_notified: bool
 
 
 class SharedMemoryRecord(TypedDict):

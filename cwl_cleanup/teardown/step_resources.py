@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..core.records import EngineRecord, StepRecord
 from ..core.states import Resource
-from ..resources import shared_memory
+from ..resources import notice, shared_memory
 from ..resources.batch import launched_jobs, launchers
 from ..resources.containers import adopted, builds, clients, execs
 from ..resources.containers.attachment import Attachment
@@ -124,10 +124,11 @@ class StepResources:
             if self._claim(("launch", *launch["client"])):
                 alive = system.find(launch["client"])
                 children = [p for p in processes if alive and p.parent == alive.pid]
+                handlers = list(_handlers_above(alive, processes, self._signal))
                 env = _environment(alive) if alive else self._env
                 found.append(
                     launched_jobs.LaunchedJob(
-                        self._reactor, launch, children, self._signal, env, self._save
+                        self._reactor, launch, children, handlers, self._signal, env, self._save
                     )
                 )
         return found
@@ -196,6 +197,16 @@ def _clients(processes: list[Process]) -> Iterator[tuple[Process, clients.Client
     for process in processes:
         if process.name in _ENGINES and (client := clients.parse(system.command_line(process))):
             yield process, client
+
+
+def _handlers_above(
+    process: Process | None, processes: list[Process], signal: str
+) -> Iterator[Process]:
+    by_pid = {each.pid: each for each in processes}
+    while process and (process := by_pid.pop(process.parent, None)):
+        is_exempt = notice.is_shell(process) or process.name in launchers.PROGRAMS
+        if process.catches(signal) and not is_exempt:
+            yield process
 
 
 def _tops(processes: list[Process]) -> list[Process]:

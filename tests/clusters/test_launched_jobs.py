@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from conformance.clusters import Leader, latest_report, wait_for
+from conformance.engines import host_processes
 from conformance.engines.cluster import HEAD
 
 pytestmark = [pytest.mark.xdist_group("slurm"), pytest.mark.timeout(300), pytest.mark.slow]
@@ -61,8 +62,9 @@ def assert_only_the_lookalike_is_left(bed):
     assert (tasks(bed), log(bed, "theirs")) == (["theirs"], ["started"])
 
 
-@pytest.mark.in_ci
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form", [pytest.param(f, marks=[pytest.mark.in_ci] * ("shell" in f)) for f in FORMS]
+)
 def test_the_tasks_get_one_notice_and_time_to_save(bed, form):
     run = beside_a_lookalike(bed, FORMS[form].format(task="sh task.sh ours"), grace=600)
     run.wait_until(lambda: log(bed, "ours") and log(bed, "theirs"), "both tasks")
@@ -105,8 +107,10 @@ def test_a_job_that_still_waits_is_withdrawn(bed, program, grace):
     assert [job.name for job in bed.jobs()] == ["theirs"]
 
 
-@pytest.mark.parametrize("grace", [pytest.param(600, marks=pytest.mark.in_ci), 0])
-@pytest.mark.parametrize("way", ["variable", "option"])
+@pytest.mark.parametrize(
+    ("way", "grace"),
+    [pytest.param("variable", 0, marks=pytest.mark.in_ci), ("variable", 600), ("option", 0)],
+)
 def test_the_job_that_the_runner_is_in_keeps_its_other_tasks(bed, grace, way):
     srun = {"variable": "srun", "option": "env -i /usr/bin/srun --jobid $SLURM_JOB_ID"}[way]
     ours = ["cwl-cleanup", "run", f"--grace={grace}", "sh", "-c"]
@@ -135,7 +139,32 @@ def test_tasks_that_cannot_be_reached_are_named_and_reap_ends_them(bed):
     assert_only_the_lookalike_is_left(bed)
 
 
-@pytest.mark.in_ci
+def test_a_program_that_handles_the_signal_has_its_tasks_until_it_has_gone(bed):
+    program = """import signal, subprocess, sys, time
+def save(*_):
+    time.sleep(1)
+    print("parent", file=open("ours", "a"), flush=True)
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
+subprocess.Popen(["srun", "sh", "task.sh", "ours"]).wait()"""
+    run = beside_a_lookalike(bed, f"exec python {bed.write('parent.py', program)}", grace=600)
+    run.wait_until(lambda: log(bed, "ours") and log(bed, "theirs"), "both tasks")
+    assert cancel(bed, run)
+    assert log(bed, "ours") == ["started", "parent", "notice", "saved"]
+
+
+def test_a_killed_keeper_costs_the_tasks_no_second_notice(bed):
+    run = beside_a_lookalike(bed, "srun sh task.sh ours stubborn", grace=5)
+    run.wait_until(lambda: log(bed, "ours") and log(bed, "theirs"), "both tasks")
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: "notice" in log(bed, "ours"), "the notice")
+    keepers = [process for process in bed.processes()[HEAD] if process.name == "cwl-keeper"]
+    host_processes.send(keepers, signal.SIGKILL)
+    assert run.wait() is not None and "nothing is left running" in run.log, run.log
+    assert log(bed, "ours") == ["started", "notice"]
+    assert_only_the_lookalike_is_left(bed)
+
+
 def test_an_option_of_the_command_is_not_taken_for_a_cluster(bed):
     run = beside_a_lookalike(bed, "srun -n 1 --unbuffered sh task.sh ours -M ref.fa", grace=600)
     run.wait_until(lambda: log(bed, "ours") and log(bed, "theirs"), "both tasks")

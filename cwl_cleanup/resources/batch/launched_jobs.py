@@ -46,22 +46,27 @@ class LaunchedJob(StepResource):
         reactor: Reactor,
         record: LaunchRecord,
         children: list[Process],
+        handlers: list[Process],
         signal: str,
         env: Mapping[str, str] | None,
         save: Callable[[], None],
     ) -> None:
-        """`children` are the client's: the command of `salloc`, or the copy that `srun` forks."""
+        """`children` are the client's: the command of `salloc`, or the copy that `srun` forks.
+
+        `handlers` are the programs above it that handle the signal, and may need the tasks to save.
+        """
         super().__init__("batch-job", launchers.describe(record))
         self.count = 0
         self._reactor = reactor
         self._record = record
         self._children = children
+        self._handlers = handlers
         self._signal = signal
         self._save = save
         self._env = os.environ if env is None else env
         self._slurm = SlurmCommands(reactor, self._env, record["commands"], record["cluster"])
         self._is_salloc = record["program"] == launchers.SALLOC
-        self._given = [launchers.job_given_to(child) for child in children if self._is_salloc]
+        self._given = [launchers.job_given_to(child) for child in self._children if self._is_salloc]
         self._is_held = self._knows_the_cluster = False
         self._steps: list[JobStep] = []
         self._job: Allocation | None = None
@@ -69,15 +74,20 @@ class LaunchedJob(StepResource):
 
     async def notify(self, grace: Deadline) -> bool:
         self._hold()
+        if self._is_held or self._record["is_notified"]:
+            return True  # The command of `salloc` is one of the step's processes.
+        began = self._reactor.clock()
+        for handler in self._handlers:
+            await self._reactor.wait_exit(handler, lambda: (began + grace()) / 2)
         soon = self._reactor.after(_ANSWERS_WITHIN)
 
         def patience() -> float:
             return max(grace(), soon())
 
         await self._look(patience)
-        if self._is_held:
-            return True  # Its command is one of the step's processes, and so is each `srun` of it.
         if self._steps:
+            self._record["is_notified"] = True  # Whoever takes over from us must not do it again.
+            self._save()
             await self._signal_tasks(self._signal, patience)
         else:
             self._dismiss()

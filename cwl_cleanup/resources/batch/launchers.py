@@ -68,6 +68,7 @@ def look_at(client: Process, env: Mapping[str, str]) -> LaunchRecord | None:
         "makes_a_job": client.name == SALLOC or not joins,
         "job": None,
         "candidates": None,
+        "is_notified": False,
     }
 
 

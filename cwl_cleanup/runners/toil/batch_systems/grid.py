@@ -25,8 +25,8 @@ from ....core.errors import Cancelled
 from ....core.steps import StepSpec
 from ....resources.batch import follow_up
 from ....resources.batch import records as batch_records
-from ....system.background import Background
 from ....resources.batch.schedulers import SCHEDULERS, labels, receipts
+from ....system.background import Background
 from ....system.deletion import Proof
 from ... import patching, spawning
 from ..job import Job
