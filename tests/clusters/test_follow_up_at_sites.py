@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from conformance.clusters import Workload, toil_command, wait_for
+from conformance.clusters import Workload, toil_command, wait_for, within
 from conformance.engines import host_processes
 from conformance.engines.cluster import HEAD
 
@@ -19,12 +19,11 @@ DEMANDS = """function slurm_job_submit(job)
 end
 function slurm_job_modify() return slurm.SUCCESS end"""
 # A real limit needs Slurm's database. This gives the same error.
-LIMIT = """function slurm_job_submit(job)
-  local count = 0
-  for _, each in pairs(slurm.jobs) do if each.job_state < 2 then count = count + 1 end end
-  return count < %d and slurm.SUCCESS or 2050
-end
-function slurm_job_modify() return slurm.SUCCESS end"""
+LIMIT = """#!/bin/sh
+exec 9>>~/lock; flock 9
+[ "$(squeue -h | wc -l)" -lt %d ] && exec /usr/bin/sbatch "$@"
+echo "sbatch: error: Job violates accounting/QOS policy (job submit limit, ...)" >&2; exit 1
+"""
 
 
 @pytest.fixture
@@ -37,6 +36,7 @@ def lead_in_a_job(bed, *options, jobs=1, toil_options=""):
     toil = toil_command(bed, bed.job_store(), Workload(bed, jobs).document)
     script = f"""#!/bin/sh
         [ $SLURM_JOB_ID = ${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}} ] && mkdir once || exec sleep 600
+        PATH=~/bin:$PATH
         TOIL_SLURM_ARGS='--hold {toil_options}' exec cwl-cleanup run {shlex.join(toil)} 2>run.log"""
     argv = ["sbatch", "--parsable", "-J", "leader", "-o", "/dev/null", *options]
     return bed.run(HEAD, *argv, bed.write("job.sh", script)).stdout.strip()
@@ -72,7 +72,8 @@ def wait_until_followed_up(bed):
 
 def wait_for_warning(bed, text):
     log = bed.home / "run.log"
-    wait_for(lambda: log.exists() and text in log.read_text(), f"the warning '{text}'")
+    within(120, lambda: log.exists() and text in log.read_text())
+    assert text in log.read_text(), bed.jobs()
 
 
 @pytest.mark.in_ci
@@ -146,8 +147,9 @@ def test_it_has_what_the_site_demands_of_every_job(start_bed):
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
-def test_under_a_submit_limit_the_workflow_gets_every_slot(start_bed, jobs):
-    bed = start_bed("site-slurm", JOB_SUBMIT=LIMIT % (jobs + 1))
+def test_under_a_submit_limit_the_workflow_gets_every_slot(bed, jobs):
+    bed.mkdir("bin")
+    bed.write("bin/sbatch", LIMIT % (jobs + 1), 0o755)
     lead_in_a_job(bed, jobs=jobs)
     wait_for(lambda: len(named(bed, "toil_job")) == jobs, "all of Toil's jobs")
     wait_for_warning(bed, "no follow-up job")

@@ -110,7 +110,10 @@ class BatchJobs(Resource):
 
     async def _begin(self, grace: Deadline) -> None:
         """The workers get to acknowledge first, since a scheduler's kill may give no notice."""
-        self._has_begun, self._began = True, self._reactor.clock()
+        self._began = self._reactor.clock()
+        if self._any["site"] != endpoint_fingerprint.compute(self._scheduler.variables):
+            await self._look()  # On another cluster this raises, before anything has been done.
+        self._has_begun = True
         if self._context.leader_has_asked or not any("worker" in r for r in self._records.values()):
             return
         self.note("ask the workers")
