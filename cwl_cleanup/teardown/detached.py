@@ -195,4 +195,5 @@ def _keepers_own(step: StepRecord) -> set[str]:
     """The step's own teardown ends these, or says that it could not."""
     containers = (name for record in step["adopted"] for name in record["containers"])
     submitted = (record for record in step.get("submissions", ()) if record["is_certain"])
-    return {*containers, *(job for record in submitted for job in record["printed"])}
+    launched = filter(None, (record["job"] for record in step.get("launches", ())))
+    return {*containers, *launched, *(job for record in submitted for job in record["printed"])}

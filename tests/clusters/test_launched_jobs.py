@@ -1,5 +1,6 @@
 """A step's `srun` or `salloc` is cut off. Judged by the queue, the nodes and the tasks' own log."""
 
+import json
 import shlex
 import signal
 
@@ -163,6 +164,16 @@ def test_a_killed_keeper_costs_the_tasks_no_second_notice(bed):
     assert run.wait() is not None and "nothing is left running" in run.log, run.log
     assert log(bed, "ours") == ["started", "notice"]
     assert_only_the_lookalike_is_left(bed)
+
+
+def test_a_job_in_the_steps_directory_is_not_also_cancelled_as_detached_work(bed):
+    command = ["srun", "sh", f"{bed.home}/task.sh", f"{bed.home}/ours", "stubborn"]
+    tool = {"cwlVersion": "v1.2", "class": "CommandLineTool", "inputs": [], "outputs": []}
+    document = bed.write("tool.cwl", json.dumps({**tool, "baseCommand": command}))
+    run = Leader(bed, ["cwl-cleanup", "run", "--grace=4", "cwltool", document])
+    run.wait_until(lambda: log(bed, "ours"), "the task")
+    assert len(cancel(bed, run)) == 1
+    assert (log(bed, "ours"), bed.jobs()) == (["started", "notice"], [])
 
 
 def test_an_option_of_the_command_is_not_taken_for_a_cluster(bed):

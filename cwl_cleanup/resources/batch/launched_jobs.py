@@ -74,17 +74,19 @@ class LaunchedJob(StepResource):
 
     async def notify(self, grace: Deadline) -> bool:
         self._hold()
-        if self._is_held or self._record["is_notified"]:
-            return True  # The command of `salloc` is one of the step's processes.
-        began = self._reactor.clock()
-        for handler in self._handlers:
-            await self._reactor.wait_exit(handler, lambda: (began + grace()) / 2)
-        soon = self._reactor.after(_ANSWERS_WITHIN)
+        began, soon = self._reactor.clock(), self._reactor.after(_ANSWERS_WITHIN)
 
         def patience() -> float:
             return max(grace(), soon())
 
+        # This also puts the job on record, so that the warden does not take it for detached work.
         await self._look(patience)
+        if self._is_held or self._record["is_notified"]:
+            return True  # The command of `salloc` is one of the step's processes.
+        for handler in self._handlers:
+            await self._reactor.wait_exit(handler, lambda: (began + grace()) / 2)
+        if self._handlers:
+            await self._look(patience)
         if self._steps:
             self._record["is_notified"] = True  # Whoever takes over from us must not do it again.
             self._save()
