@@ -122,6 +122,7 @@ class DetachedTeardown:
             else:
                 self.name_unasked(service.kind, name, str(error))
             return
+        tried.update(*map(_keepers_own, self.steps.values()))
         self.findings.spared += (
             self._named(service, work, judgement)
             for work, judgement in judged

@@ -46,9 +46,14 @@ def beside_a_lookalike(bed, step, grace, options=""):
     return Leader(bed, ["sh", "-c", f'{theirs} & exec "$@"', "-", *ours])
 
 
+def says_all_is_gone(text):
+    """The lookalike may be named beside that, since it appeared while the step ran."""
+    return "nothing is left running" in text or "nothing else is left" in text
+
+
 def cancel(bed, run):
     run.signal(signal.SIGTERM)
-    assert run.wait() is not None and "nothing is left running" in run.log, run.log
+    assert run.wait() is not None and says_all_is_gone(run.log), run.log
     return [each for each in latest_report(bed)["resources"] if each["kind"] == "batch-job"]
 
 
@@ -122,7 +127,7 @@ def test_the_job_that_the_runner_is_in_keeps_its_other_tasks(bed, grace, way):
     around.wait_until(lambda: log(bed, "ours") and log(bed, "theirs"), "both tasks")
     bed.run(HEAD, "kill", *log(bed, "pid"))
     around.wait_until((bed.home / "over").exists, "the runner's exit")
-    assert "nothing is left running" in (bed.home / "run.log").read_text()
+    assert says_all_is_gone((bed.home / "run.log").read_text())
     assert log(bed, "ours") == (SAVED if grace else ["started"])
     assert_only_the_lookalike_is_left(bed)
 
@@ -161,7 +166,7 @@ def test_a_killed_keeper_costs_the_tasks_no_second_notice(bed):
     run.wait_until(lambda: "notice" in log(bed, "ours"), "the notice")
     keepers = [process for process in bed.processes()[HEAD] if process.name == "cwl-keeper"]
     host_processes.send(keepers, signal.SIGKILL)
-    assert run.wait() is not None and "nothing is left running" in run.log, run.log
+    assert run.wait() is not None and says_all_is_gone(run.log), run.log
     assert log(bed, "ours") == ["started", "notice"]
     assert_only_the_lookalike_is_left(bed)
 
