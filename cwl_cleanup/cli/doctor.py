@@ -15,11 +15,12 @@ from typing import NamedTuple
 
 from ..core import settings
 from ..core.errors import CleanupError
+from ..resources.detached import routes
 from ..runners import protection
 from ..system import system
 from ..system.reactor import Reactor
 from ..system.registry_access import open_registry
-from ..teardown import labelled, recover
+from ..teardown import recover
 from . import output, runner_command, self_test
 
 EXAMPLES = """examples:
@@ -30,6 +31,12 @@ EXAMPLES = """examples:
 OK, NOTE, FAILED = "ok", "note", "failed"
 _STYLES = {OK: "green", NOTE: "yellow", FAILED: "bold red"}
 _ENGINE_ANSWERS_WITHIN = 10
+_QUESTIONS = {"docker": ["ps", "--quiet"], "sbatch": ["--noheader"], "qsub": ["-s", "r"]}
+_NOT_ASKED = {
+    "docker": (NOTE, "on PATH, but no engine is listening on this host"),
+    "squeue": (NOTE, "on PATH, but no single cluster is configured"),
+    **dict.fromkeys(("podman", "singularity", "udocker"), (OK, "on PATH")),
+}
 
 
 class Check(NamedTuple):
@@ -137,26 +144,27 @@ def _runners() -> Iterator[Check]:
 
 
 def _engines() -> Iterator[Check]:
-    reactor = Reactor()
-    questions = {name: ["ps", "--quiet"] for name in labelled.ENGINES}
-    questions |= {"singularity": ["--version"], "udocker": ["--version"], "squeue": ["--noheader"]}
-    for name, words in questions.items():
-        if path := shutil.which(name):
-            try:
-                call = reactor.call([path, *words], reactor.after(_ENGINE_ANSWERS_WITHIN))
-                result = reactor.run(call)
-                problem = (result.errors or "it failed").splitlines()[-1] if result.status else None
-            except OSError as error:
-                problem = str(error)
-            if problem:
-                yield Check(
-                    name,
-                    NOTE,
-                    f"does not answer: {problem}",
-                    f"if you use it, get `{name} {words[0]}` to work",
-                )
-            else:
-                yield Check(name, OK, "answers")
+    """Merely calling Podman or udocker leaves files or a process, so only sockets are asked."""
+    reactor, asked = Reactor(), set()
+    for found in routes.locate(os.environ) if system.can_fork else ():
+        if not (path := found["program"]):
+            continue
+        words, env = _QUESTIONS[found["client"]], {**os.environ, **found["env"]}
+        asked.add(name := os.path.basename(path))
+        try:
+            deadline = reactor.after(_ENGINE_ANSWERS_WITHIN)
+            result = reactor.run(reactor.call([path, *words], deadline, env))
+            problem = (result.errors or "it failed").splitlines()[-1] if result.status else None
+        except OSError as error:
+            problem = str(error)
+        if problem:
+            remedy = f"if you use it, get `{name} {' '.join(words)}` to work"
+            yield Check(name, NOTE, f"does not answer: {problem}", remedy)
+        else:
+            yield Check(name, OK, "answers")
+    for name, (status, detail) in _NOT_ASKED.items():
+        if name not in asked and shutil.which(name):
+            yield Check(name, status, detail)
 
 
 def _self_test() -> Check:

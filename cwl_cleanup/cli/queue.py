@@ -8,18 +8,17 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..core.records import JobId, QueuedStep
 from ..resources.batch import follow_up
+from ..resources.detached import routes
 from ..system import system
 
 _ANSWERS_WITHIN = 5
 _SLURM_RUNS = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
-_SLURM_CONFIGURATIONS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
 
 
 class JobState(NamedTuple):
@@ -32,12 +31,8 @@ class JobState(NamedTuple):
 
 def is_configured(scheduler: str) -> bool:
     """A Slurm client with no configuration would look for a controller in DNS."""
-    if scheduler == "slurm" and (squeue := shutil.which("squeue")):
-        beside = os.path.join(os.path.dirname(os.path.dirname(os.path.realpath(squeue))), "etc")
-        files = (os.path.join(path, "slurm.conf") for path in (*_SLURM_CONFIGURATIONS, beside))
-        is_named = os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER")
-        return bool(is_named) or any(map(os.path.exists, files))
-    return scheduler == "grid_engine" and bool(os.environ.get("SGE_ROOT") and shutil.which("qstat"))
+    client = {"slurm": "sbatch", "grid_engine": "qsub"}[scheduler]
+    return any(e["client"] == client and e["program"] for e in routes.schedulers(os.environ))
 
 
 def states(jobs: Iterable[JobId | QueuedStep]) -> dict[tuple[str, str], JobState]:

@@ -287,3 +287,13 @@ def test_ps_draws_a_tree_that_is_deeper_than_pythons_stack(trial):
     started(trial, nest)
     argv = "import sys, cwl_cleanup.cli as c; sys.setrecursionlimit(200); c.main(['ps'])"
     assert ended(python(trial, argv)).stdout.count(" sh -c ") > 250
+
+
+def test_doctor_leaves_nothing_and_asks_nobody_who_is_not_there(trial):
+    for name in ("docker", "podman", "udocker", "squeue", "qstat"):
+        env = stand_in(trial, name, f"touch {trial.mark}.{name}")
+    home, registry = trial.mkdir("new-home"), trial.directory / "new-registry"
+    env |= {"HOME": str(home), "CWL_CLEANUP_DIR": str(registry)}
+    assert not ended(trial.start(["cwl-cleanup", "doctor"], env)).left
+    assert not [*home.iterdir(), *trial.tmp.iterdir(), *trial.directory.glob("mark.*")]
+    assert not registry.exists()

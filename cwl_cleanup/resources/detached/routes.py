@@ -36,7 +36,7 @@ _ALL = (*_SELECTING, "PATH", "HOME", "XDG_RUNTIME_DIR")
 _SLURM_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
-class _Found(TypedDict):
+class Found(TypedDict):
     """`program` is the client's path. Without one, `env` has only the reason for not asking."""
 
     client: str
@@ -86,7 +86,7 @@ def leads_to(client: str, env: Mapping[str, str], step: StepRecord) -> bool:
     """Whether the run's teardown will ask what that client of the step reaches. It may block."""
     if checksums(env) != step.get("variables"):
         return False
-    found = _locate(dict(of(env, step)), ignore_progress)
+    found = locate(dict(of(env, step)))
     return any(each["client"] == client and each["program"] for each in found)
 
 
@@ -95,14 +95,14 @@ async def services(
 ) -> tuple[list[Service], list[tuple[str, str, str]]]:
     """Each once. Then the kind, the client and the reason for each that cannot be asked."""
 
-    def locate(progress: Progress) -> list[_Found]:
-        found = (each for route in routes for each in _locate(dict(route), progress))
+    def work(progress: Progress) -> list[Found]:
+        found = (each for route in routes for each in locate(dict(route), progress))
         return list({json.dumps([each["client"], each["env"]]): each for each in found}.values())
 
     ours = {name: value for name, value in os.environ.items() if name not in _SELECTING}
     asked: list[Service] = []
     unasked = []
-    for each in await run_isolated(reactor, locate):
+    for each in await run_isolated(reactor, work):
         make = _SERVICES[each["client"]]
         if each["program"]:
             asked.append(make(reactor, each["program"], {**ours, **each["env"]}))
@@ -118,40 +118,54 @@ _SERVICES: dict[str, type[Engine | Slurm | GridEngine]] = {
 }
 
 
-def _locate(env: dict[str, str], progress: Progress) -> Iterator[_Found]:
-    def which(name: str) -> str | None:
-        import shutil  # Here, because it would add 3 ms to the start of every warden.
-
-        return shutil.which(name, path=env.get("PATH", os.defpath))
-
-    def given(names: Sequence[str]) -> dict[str, str]:
-        return {name: env[name] for name in names if name in env}
-
-    def unasked(client: str, why: str) -> _Found:
-        return {"client": client, "program": None, "env": {"why": why}}
-
+def locate(env: Mapping[str, str], progress: Progress = ignore_progress) -> list[Found]:
+    """The engines and schedulers that this environment reaches. It may block."""
     progress(env.get("HOME", "/"))
+    return [*_engines(env), *schedulers(env)]
+
+
+def _engines(env: Mapping[str, str]) -> Iterator[Found]:
     for address, is_podman in {_docker_address(env): False, _podman_address(env): True}.items():
         if address and not address.startswith("unix://"):
-            yield unasked("docker", "its engine is on another host")
+            yield _unasked("docker", "its engine is on another host")
         elif address and _is_listening(path := address.removeprefix("unix://")):
             # `docker` may be Podman, which only the second variable keeps from its own storage.
             where = dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), f"unix://{path}")
-            if program := (is_podman and which("podman")) or which("docker"):
+            if program := (is_podman and _which("podman", env)) or _which("docker", env):
                 yield {"client": "docker", "program": program, "env": where}
             else:
-                yield unasked("docker", "its engine has no client here")
-    if (program := which("squeue")) and _has_slurm(env, program):
-        if given(_SLURM[2:]):  # Each cluster has its own ids, and we could cancel the wrong job.
-            yield unasked("sbatch", "its jobs may be on any of several clusters")
+                yield _unasked("docker", "its engine has no client here")
+
+
+def schedulers(env: Mapping[str, str]) -> Iterator[Found]:
+    """Those that are configured."""
+    if (program := _which("squeue", env)) and _has_slurm(env, program):
+        if _given(
+            _SLURM[2:], env
+        ):  # Each cluster has its own ids, and we could cancel the wrong job.
+            yield _unasked("sbatch", "its jobs may be on any of several clusters")
         else:
-            yield {"client": "sbatch", "program": program, "env": given(_SLURM)}
+            yield {"client": "sbatch", "program": program, "env": _given(_SLURM, env)}
     cell = os.path.join(env.get("SGE_ROOT", "/var/lib/gridengine"), env.get("SGE_CELL", "default"))
-    if os.path.exists(f"{cell}/common/act_qmaster") and (program := which("qstat")):
-        yield {"client": "qsub", "program": program, "env": given(_GRID_ENGINE)}
+    if os.path.exists(f"{cell}/common/act_qmaster") and (program := _which("qstat", env)):
+        yield {"client": "qsub", "program": program, "env": _given(_GRID_ENGINE, env)}
 
 
-def _docker_address(env: dict[str, str]) -> str | None:
+def _which(name: str, env: Mapping[str, str]) -> str | None:
+    import shutil  # Here, because it would add 3 ms to the start of every warden.
+
+    return shutil.which(name, path=env.get("PATH", os.defpath))
+
+
+def _given(names: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+    return {name: env[name] for name in names if name in env}
+
+
+def _unasked(client: str, why: str) -> Found:
+    return {"client": client, "program": None, "env": {"why": why}}
+
+
+def _docker_address(env: Mapping[str, str]) -> str | None:
     if "DOCKER_HOST" in env:
         return env["DOCKER_HOST"]
     home = env.get("DOCKER_CONFIG") or ("HOME" in env and os.path.join(env["HOME"], ".docker"))
@@ -164,7 +178,7 @@ def _docker_address(env: dict[str, str]) -> str | None:
     return "unix:///var/run/docker.sock"
 
 
-def _podman_address(env: dict[str, str]) -> str | None:
+def _podman_address(env: Mapping[str, str]) -> str | None:
     """Without a service, each of Podman's containers has its monitor in the step's own tree."""
     runtime = "/run" if system.user() == "0" else env.get("XDG_RUNTIME_DIR")
     return env.get("CONTAINER_HOST") or (runtime and f"unix://{runtime}/podman/podman.sock")
@@ -181,7 +195,7 @@ def _is_listening(path: str) -> bool:
     return True
 
 
-def _has_slurm(env: dict[str, str], program: str) -> bool:
+def _has_slurm(env: Mapping[str, str], program: str) -> bool:
     beside = os.path.join(os.path.dirname(os.path.realpath(program)), "../etc/slurm.conf")
     files = [env["SLURM_CONF"]] if "SLURM_CONF" in env else [*_SLURM_FILES, beside]
     return "SLURM_CONF_SERVER" in env or any(map(os.path.exists, files))
