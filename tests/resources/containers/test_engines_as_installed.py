@@ -234,7 +234,10 @@ def compose_file(trial):
 
 
 def compose_up(trial, env):
-    run = trial.start([*RUN, "--grace=0.5", "docker-compose", "up", "db"], env)
+    """Only a project in the step's own directory is proved to be the step's."""
+    up = f"cp {trial.directory}/docker-compose.yml .; docker-compose -p {trial.name} up db"
+    argv = [*RUN, "--grace=0.5", "cwltool", "--preserve-entire-environment", tool(trial, up)]
+    run = trial.start(argv, env)
     run.wait_until(lambda: re.search(r"db.1 .*ready", run.stdout + run.stderr), "its service")
     return run
 
@@ -247,7 +250,7 @@ def test_an_error_about_a_network_does_not_keep_the_container(engine, trial, rea
     trial.mark.touch()
     said = terminated(compose_up(trial, faulty(trial, fault))).stderr
     assert not engine.leftovers(trial)
-    assert "its network may not be" in said
+    assert "its network or pod may not be" in said
     trial.mark.unlink()
     reap()
     assert network not in engine.call("docker", "network", "ls").stdout
