@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import shlex
 import sys
@@ -11,9 +12,18 @@ from typing import Literal
 
 from ..engines.containers import IMAGE
 
-Holding = Literal["teardown", "secret", "shared-memory", "docker-run", "docker-exec"]
+Holding = Literal[
+    "teardown",
+    "secret",
+    "shared-memory",
+    "docker-run",
+    "docker-exec",
+    "run-detached",
+    "compose-detached",
+]
 
-OWN_CLIENTS: tuple[Holding, ...] = ("docker-run", "docker-exec")
+DETACHED: tuple[Holding, ...] = ("run-detached", "compose-detached")
+OWN_CLIENTS: tuple[Holding, ...] = ("docker-run", "docker-exec", *DETACHED)
 SECRET_FILE, SCRATCH_FILE = "secret.txt", "scratch.txt"
 
 _MOST_STEPS = 4
@@ -60,6 +70,13 @@ class Place:
             holder = [sys.executable, "-IS", "-c", _SEGMENT_HOLDER]
             arguments = [str(self._key(index)), str(self._file(index))]
             return [f"held=$({shlex.join([*holder, *arguments])} &)"]
+        if holding == "run-detached":
+            return [f'docker run -d --net=none -v "$TMPDIR:/w" {IMAGE} sleep 1000 >&2 || exit 4']
+        if holding == "compose-detached":
+            service = {"image": IMAGE, "network_mode": "none", "command": ["sleep", "1000"]}
+            project = shlex.quote(json.dumps({"version": "2.4", "services": {"db": service}}))
+            up = f"docker-compose -p {self.directory.name} up -d"
+            return [f"echo {project} >docker-compose.yml", f"{up} >&2 || exit 4"]
         if holding not in OWN_CLIENTS:
             return []
         volume = f"--mount=type=volume,dst=/data,volume-label={self.volume_label}"

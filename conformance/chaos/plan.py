@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..endings import Ending
 from .faults import HANGS, KILLS, MOUNTS, STOPS, Fault, FaultKind, draw_faults, soon
-from .holdings import OWN_CLIENTS, Holding
+from .holdings import DETACHED, OWN_CLIENTS, Holding
 from .trees import background_trees, draw_witnesses
 from .workflow import ENDLESS, Kind, Step, Workflow
 
@@ -133,7 +133,8 @@ def _possible_faults(plan: Plan) -> list[FaultKind]:
     possible: list[FaultKind] = [*KILLS, *STOPS, "full-registry"]
     if isinstance(plan.ending, Ending):
         possible.append("second-signal")
-        if plan.workflow.needs_docker:
+        # With the engine hung, nothing shows that there is detached work, and it is only named.
+        if plan.workflow.needs_docker and not any(map(plan.workflow.holding, DETACHED)):
             possible.append("hung-engine")
         if plan.runner == "toil":
             possible.append("hung-store")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ..harness import Process
 from . import ours
 from .disturbance import Disturbance
-from .holdings import SCRATCH_FILE, SECRET_FILE
+from .holdings import DETACHED, SCRATCH_FILE, SECRET_FILE
 from .launch import Starter
 
 
@@ -61,6 +61,10 @@ def _look_in_engine(starter: Starter, remains: Remains) -> None:
 
 def _look_at_holdings(starter: Starter, done: Disturbance, remains: Remains) -> None:
     workflow = starter.plan.workflow
+    # With neither a warden nor a registry, nobody knows the directories that the work is tied to.
+    is_unrecorded = done.did("full-registry") and done.did("kill-warden", "kill-all")
+    if is_unrecorded and any(map(workflow.holding, DETACHED)):
+        remains.in_engine = []
     # A segment that is made while its step is being ended is not promised to go.
     for index in done.ready.intersection(workflow.holding("shared-memory")):
         remains.at_rest += starter.place.segments(index)

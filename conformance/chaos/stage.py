@@ -13,7 +13,7 @@ from ..engines.containers import IMAGE, DockerLike
 from ..harness import Launcher
 from ..warm import WarmServer
 
-_ENGINE_CLIENTS = ("docker", "podman")
+_ENGINE_CLIENTS = ("docker", "podman", "squeue", "qstat")
 
 
 class Stage:

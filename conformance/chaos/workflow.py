@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..engines.containers import IMAGE
-from .holdings import OWN_CLIENTS, SCRATCH_FILE, SECRET_FILE, Holding, Place
+from .holdings import DETACHED, OWN_CLIENTS, SCRATCH_FILE, SECRET_FILE, Holding, Place
 from .witnesses import Witness
 
 Kind = Literal["tool", "container", "expression"]
@@ -56,6 +56,9 @@ class Step:
             inputs["password"] = "string"
             entry = {"entryname": SECRET_FILE, "entry": "password: $(inputs.password)"}
             requirements["InitialWorkDirRequirement"] = {"listing": [entry]}
+        if set(DETACHED) & set(self.holdings):
+            variables = dict(each.split("=", 1) for each in place.docker_variables)
+            requirements["EnvVarRequirement"] = {"envDef": variables}
         if "teardown" in self.holdings:
             note = f"echo ran >> '{place.directory}/teardown.{index}'"
             hints["cleanup:Cleanup"] = {"teardown": ["sh", "-c", note]}

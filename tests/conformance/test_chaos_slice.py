@@ -32,6 +32,7 @@ PLANS = [
     first(lambda plan: plan.launch == "variable" and plan.runner != "toil"),
     first(lambda plan: plan.workflow.has("container")),
     first(lambda plan: plan.runner == "toil" and plan.rerun and plan.launch == "warm"),
+    first(lambda plan: plan.workflow.holding("run-detached") and plan.runner != "toil"),
     first(lambda plan: plan.against_stock),
     first(lambda plan: plan.ending == "timeout"),
     first(lambda plan: plan.load),
