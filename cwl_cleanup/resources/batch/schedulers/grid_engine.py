@@ -30,7 +30,7 @@ class _FollowUps(FollowUps):
         argv = ["-V", "-N", name, *place["options"], "-wd", "/", "-j", "y", "-o", "/dev/null"]
         command = ["-b", "y", "-shell", "n", "/bin/sh", "-c", script]
         after = ["-hold_jid", place["job"]] if waits else []
-        return [Way(["qsub", *argv, *after, *command], ["qsub", "-w", "v", *argv, *command])]
+        return [Way(["qsub", *argv, *after, *command])]
 
     def withdrawal(self, options: Sequence[str], name: str) -> list[str]:
         return ["qdel", name]
