@@ -155,6 +155,11 @@ def describe(outcome: Outcome) -> str:
     return printable(f"{outcome['kind']} {outcome['name']}{step} on {outcome['host']}{detail}")
 
 
+def _in_a_list(spared: Spared) -> str:
+    """A bare job id would read as a count."""
+    return "job " * spared["name"].isdecimal() + spared["name"]
+
+
 def describe_spared(spared: Spared) -> str:
     """One thing that was left, why, and how to end it if we know. Safe to print."""
     how = f"; to end it: {spared['command']}" if "command" in spared else ""
@@ -214,7 +219,7 @@ class Report:
             )
             line = f"{confirmed}, {withdrawn} withdrawn from the queue; {line}"
         if self.spared:
-            line += f"; spared {listed(spared['name'] for spared in self.spared)}"
+            line += f"; spared {listed(map(_in_a_list, self.spared))}"
         if torn := kept.torn_summary(self._data.get("torn_outputs", ())):
             line += f"; {torn}"
         if outputs := kept_outputs(self._data):
