@@ -104,7 +104,8 @@ class DetachedTeardown:
             if not (self._is_over() or grace.is_waived):
                 # A teardown command may be about to end the work in the tool's own way.
                 due = [t for t, step in self.steps.items() if _ends_by_signal(step)]
-                await self._end(service, await self._ask(service), due, tried, grace)
+                judged = [pair for pair in await self._ask(service) if not pair[0].has_client]
+                await self._end(service, judged, due, tried, grace)
             await reactor.until(self._is_over)
             if any(step.get("was_asking") for step in self.steps.values()):
                 await reactor.pause(limits.REQUEST_LANDS_WITHIN)

@@ -66,7 +66,7 @@ def cancelled(run):
 def test_its_job_is_cancelled_and_a_lookalike_is_not(slurm, trial, options):
     run, jobs = submit(slurm, trial, *options)
     assert f"slurm job {jobs['ours']} of" in ended(ours(slurm, trial, "ps")).stdout
-    assert f"spared {jobs['theirs']}; nothing else is left" in cancelled(run)
+    assert f"may be the step's; to end it: scancel {jobs['theirs']}" in cancelled(run)
     assert list(queued(slurm, trial)) == ["theirs"]
     named = [r["name"] for r in reports(trial)[0]["resources"] if r["kind"] == "batch-job"]
     assert named == [jobs["ours"]]
@@ -98,7 +98,20 @@ def test_a_job_in_the_steps_directories_goes_unless_another_session_put_it_there
     said = ended(ours(slurm, trial, "reap")).stdout if ending == "reap" else cancelled(run)
     assert queued(slurm, trial).keys() == {"visitor", "unrelated"}
     assert "2 batch jobs" in said
-    assert [spared["name"] for spared in reports(trial)[0]["spared"]] == [jobs["visitor"]]
+    named = [each["name"] for each in reports(trial)[0]["spared"] if each["kind"] == "batch-job"]
+    assert named == [jobs["visitor"]]
+
+
+def test_a_job_is_cancelled_while_a_stubborn_tool_still_has_its_grace(slurm, trial):
+    """The tool ends only when its job has left the queue."""
+    poll = "while squeue -h -n polled | grep -q .; do sleep 0.2; done"
+    script = f"{sbatch('polled', '--hold')}; trap '' TERM; echo ready; {poll}"
+    script += f"; touch {trial.directory}/saw-it-go"
+    argv = [*RUN, "--grace=8", "cwltool", "--preserve-environment=SLURM_CONF", tool(trial, script)]
+    run = trial.start([*slurm.prefix, *argv])
+    run.wait_line("ready")
+    assert "UNCONFIRMED" not in cancelled(run)
+    assert (trial.directory / "saw-it-go").exists()
 
 
 def test_a_slurm_that_is_not_configured_is_not_asked(trial):
@@ -107,7 +120,7 @@ def test_a_slurm_that_is_not_configured_is_not_asked(trial):
     env = stand_in(trial, "sbatch", "echo ready; sleep 1000")
     run = trial.start([*RUN, "sbatch"], {**env, "SLURM_CONF": str(trial.directory / "absent")})
     run.wait_line("ready")
-    assert "spared whatever `sbatch` submitted" in cancelled(run)
+    assert "whatever `sbatch` submitted" in cancelled(run)
     assert not (trial.directory / "asked").exists()
 
 

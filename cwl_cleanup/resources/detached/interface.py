@@ -25,6 +25,8 @@ class Work(NamedTuple):
     """Evidence that keeps us from ending it, and yet does not make it someone else's."""
     session: int | None = None
     """That of the command that submitted it, where the scheduler tells."""
+    has_client: bool = False
+    """It is an allocation of `srun` or `salloc`, so it is left alone until that client has gone."""
 
 
 class Service(ABC):

@@ -22,13 +22,8 @@ _POLL_EVERY = 0.5
 # In the name of a follow-up job, and in the label of a Toil job.
 _OUR_MARK = re.compile("cwl-cleanup(:|-reap-)")
 _SLURM_COLUMNS = (
-    "ArrayJobID",
-    "SubmitTime",
-    "AllocNodes",
-    "AllocSID",
-    "Name",
-    "Comment",
-    "WorkDir",
+    *("ArrayJobID", "SubmitTime", "AllocNodes", "AllocSID", "BatchFlag"),
+    *("Name", "Comment", "WorkDir"),
 )
 
 
@@ -81,10 +76,10 @@ class Slurm(Queue):
         words = ["--noheader", "--all", f"--user={system.user()}", f"--Format={columns}"]
         jobs = {}
         for line in (await self._ask(words, deadline)).split("\n"):
-            job, at, host, session, name, comment, place, _ = fields(line, len(_SLURM_COLUMNS) + 1)
+            job, at, host, session, batch, *labels, place, _ = fields(line, len(_SLURM_COLUMNS) + 1)
             if (made := seconds(at)) is not None:
-                owner = _owner(host, f"{name} {comment}")
-                jobs[job] = Work(job, job, made, [place], owner=owner, session=int(session))
+                work = Work(job, job, made, [place], owner=_owner(host, " ".join(labels)))
+                jobs[job] = work._replace(session=int(session), has_client=batch == "0")
         return list(jobs.values())
 
 
