@@ -1,13 +1,13 @@
 """A report says why a run failed, when it died, and fits a terminal."""
 
 import os
-import signal
 
 from support import (
     RUN,
     as_json,
     command,
     ended,
+    kill_all_of_ours,
     no_engines,
     reports,
     terminated,
@@ -57,10 +57,7 @@ def test_a_failed_run_names_its_step_and_says_how_to_resume(trial):
 def test_a_reaped_run_has_its_finished_steps_and_its_own_times(trial):
     run = trial.start([*RUN, "cwltool", two_steps(trial, "exec sleep 1000")])
     run.wait_until(lambda: run.processes("sleep"), "the second step")
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        # The warden dies first, since the kernel wakes a stopped process whose parent has died.
-        for process in sorted(run.processes(), key=lambda p: p.name != "cwl-warden"):
-            run.signal_descendant(process, number)
+    kill_all_of_ours(run, "sleep")
     assert not run.wait_empty()
     assert "`cwl-cleanup reap` writes one" in command(trial, "report", status=2).stderr
     last_write = max(path.stat().st_mtime for path in trial.registry.glob("live/*/*"))

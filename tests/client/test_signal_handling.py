@@ -168,10 +168,9 @@ def test_enable_after_shutdown_begins_a_new_run(trial):
         import cwl_cleanup
         for name in "ab":
             cwl_cleanup.enable(name=name)
-            cwl_cleanup.shutdown()
+            print(cwl_cleanup.shutdown().to_json()["run"]["name"])
     """
-    ended(python(trial, source))
-    assert [report["run"]["name"] for report in reports(trial)] == ["a", "b"]
+    assert ended(python(trial, source)).stdout == "a\nb\n"
 
 
 def test_the_exit_needs_no_import(trial):

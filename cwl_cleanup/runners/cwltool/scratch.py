@@ -107,10 +107,12 @@ class Scratch:
         if path not in self._in_use:
             return False
         self._in_use.remove(path)
-        with contextlib.suppress(OSError):  # Most are empty, and need no search.
-            if delete(path, Proof.EMPTY):
-                return True
-        self.remove(path, Proof.OWN_DIRECTORY)
+        try:
+            is_gone = delete(path, Proof.EMPTY)  # Most are empty, and need no search.
+        except OSError:
+            is_gone = False  # The full removal meets the same error, and reports it.
+        if not is_gone:
+            self.remove(path, Proof.OWN_DIRECTORY)
         return True
 
     def remove(self, path: str, proof: Proof) -> None:
