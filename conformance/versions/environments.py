@@ -1,5 +1,6 @@
 """Builds an environment with uv: first the runner, then this checkout beside it."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -36,6 +37,15 @@ def build_wheel(directory: Path) -> Path:
 def build(environment: Environment, directory: Path, wheel: Path) -> str:
     """A runner that is there is kept. Returns the versions. Raises NotBuilt."""
     prefix = directory / environment.name
+    stamp = prefix / f"built-{hashlib.sha256(wheel.read_bytes()).hexdigest()[:16]}"
+    if not stamp.exists():  # Each slice of a long run would otherwise install the same again.
+        for old in prefix.glob("built-*"):
+            old.unlink()
+        stamp.write_text(_install(environment, prefix, wheel))
+    return stamp.read_text()
+
+
+def _install(environment: Environment, prefix: Path, wheel: Path) -> str:
     if not prefix.exists():
         _uv("venv", "--python", environment.python or sys.executable, prefix)
     _uv("pip", "install", "--python", prefix, *environment.requirements)
