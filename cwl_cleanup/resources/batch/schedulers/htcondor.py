@@ -33,6 +33,8 @@ class HtCondor(CommandLineScheduler):
     def label(self, request: Any, label: str) -> Submission:
         """`request` is an `htcondor.Submit`, which is changed in place."""
         request[f"MY.{_ATTRIBUTE}"] = f'"{label}"'
+        # HTCondor sends TERM to a job's first process only, and kills the rest when it has gone.
+        request["arguments"] = request["arguments"].replace("-c '", "-c 'exec ", 1)
         pool, name = (os.environ.get(f"TOIL_HTCONDOR_{part}") for part in ("COLLECTOR", "SCHEDD"))
         schedd = [pool, name] if pool and name else []  # Toil needs both too.
         return Submission(request, None, True, [sys.executable, *schedd])
