@@ -89,6 +89,11 @@ def reports(trial):
     return [json.loads(path.read_text()) for path in sorted(trial.registry.glob("history/*.json"))]
 
 
+def spared(trial, field="name"):
+    """From the first report, without shared memory, which another test may make at any time."""
+    return [each[field] for each in reports(trial)[0]["spared"] if "memory" not in each["kind"]]
+
+
 def kill_all_of_ours(run, *also):
     """As the OOM killer might: the runner, its warden and every keeper, with no time to react."""
     ours = [

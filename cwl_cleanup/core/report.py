@@ -229,7 +229,9 @@ class Report:
         if self._data["run"].get("only_processes"):
             which = "no other process" if self.spared else "no process"
             return f"{line}; {which} is left, but containers and batch jobs were not tracked"
-        return line + ("; nothing else is left" if self.spared else "; nothing is left running")
+        # Shared memory does not run, and any program of this user's can make some appear.
+        may_run = any(not each["kind"].startswith("shared-memory") for each in self.spared)
+        return line + ("; nothing else is left" if may_run else "; nothing is left running")
 
     def __repr__(self) -> str:
         return f"<Report {self.cause.kind}: {len(self.unconfirmed)} unconfirmed>"

@@ -97,7 +97,8 @@ def use_a_scope():
     report = scope.report
     assert isinstance(report, Report) and str(report)
     assert (report.cause.kind, report.cause.signal) == ("request", None) and report.cause.detail
-    assert report.unconfirmed == report.spared == [], report
+    # Another test's shared memory may have appeared meanwhile, and is then named.
+    assert report.unconfirmed == [s for s in report.spared if "memory" not in s["kind"]] == []
     assert type(report.resources[0]) is dict and report.resources == report.to_json()["resources"]
     check_report(report.to_json(), "everything", "request", "notify", "INT")
     assert json.loads(Path("report.json").read_text()) == report.to_json()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from own_shared_memory import with_own_shared_memory
-from support import RUN, ended, needs, reports, shell, terminated, tool, workflow
+from support import RUN, ended, needs, shell, spared, terminated, tool, workflow
 
 TEXT = {"glob": "out.txt", "loadContents": True, "outputEval": "$(self[0].contents)"}
 OUT = {"out": {"type": "string", "outputBinding": TEXT}}
@@ -94,7 +94,7 @@ def test_a_terminal_multiplexers_server_is_spared_and_named(trial, script, name)
     outcome = run.wait()
     assert outcome.status == 0, outcome.stderr
     assert f"left process {name}: a shared daemon" in outcome.stderr
-    assert [spared["name"] for spared in reports(trial)[0]["spared"]] == [name]
+    assert spared(trial) == [name]
     assert run.processes(name)
 
 

@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import RUN, ended, needs, reports
+from support import RUN, ended, needs, spared
 
 from conformance.fixtures import unavailable
 from cwl_cleanup.resources import handed_over
@@ -73,8 +73,8 @@ def test_a_command_behind_ssh_is_named_with_its_host(trial, ssh, signalled):
         run.signal_descendant(*run.processes("ssh"), signal.SIGKILL)
     run.signal(signal.SIGTERM)
     said = run.wait().stderr
-    assert "spared whatever `ssh` started on node7; nothing else is left" in said
-    assert [spared["host"] for spared in reports(trial)[0]["spared"]] == ["node7"]
+    assert "whatever `ssh` started on node7" in said and "nothing else is left" in said
+    assert spared(trial, "host") == ["node7"]
 
 
 def test_a_command_that_has_finished_is_not_named(trial, ssh):

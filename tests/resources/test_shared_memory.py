@@ -75,7 +75,7 @@ def test_a_cancel_removes_the_tools_segment_and_only_names_its_file(trial, node)
     said = terminated(run).stderr
     assert node.left() == {"older", "ours", "2", "another-runs"}
     assert "1 shared memory segment" in said
-    assert "spared shared memory /dev/shm/ours; nothing else is left" in said
+    assert "spared shared memory /dev/shm/ours; nothing is left running" in said
 
 
 def test_what_another_process_has_attached_is_named_and_left(trial, node):

@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support import READY, RUN, STUBBORN, ended, python, reports, shell, terminated
+from support import READY, RUN, STUBBORN, ended, python, reports, shell, spared, terminated
 
 # `cat` ends when the daemon closes the pipe, and by then it has left the group.
 DETACH = '(cd / && env -i setsid sh -c "exec sleep 1000 >/dev/null 2>&1" </dev/null &) | cat'
@@ -157,7 +157,7 @@ def test_a_spared_daemon_stays_and_is_reported(trial):
     run.wait_ready()
     run.signal(signal.SIGTERM)
     assert [process.name for process in run.wait().left] == ["ssh-agent"]
-    assert [spared["name"] for spared in reports(trial)[0]["spared"]] == ["ssh-agent"]
+    assert spared(trial) == ["ssh-agent"]
 
 
 def test_a_keeper_does_not_wake_while_its_step_runs(trial):
