@@ -209,7 +209,7 @@ def _add_steps(
             known = traces(step, samples, run["warden"]).known
             living = [process for process in map(system.find, known) if process]
             envs = [found[0] for found in map(system.surroundings, living) if found]
-            route, missing = routes.recover(step, [*envs, os.environ])
+            route, missing = routes.recover(step, [*envs, *routes.as_in_a_job(os.environ)])
             work.steps[trail] = step
             work.routes.update([route, *routes.exported(living, step)])
             lacking.update(missing)

@@ -7,6 +7,8 @@ import signal
 import pytest
 from support import RUN, ended, kill_all_of_ours, no_engines, reports, stand_in, tool
 
+from cwl_cleanup.resources.detached import routes
+
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
@@ -130,3 +132,12 @@ def test_reap_cancels_the_job_of_a_dead_run(slurm, trial):
     assert f"slurm job {jobs['ours']} of" in ended(ours(slurm, trial, "reap", "--dry-run")).stdout
     ended(ours(slurm, trial, "reap"))
     assert list(queued(slurm, trial)) == ["theirs"]
+
+
+@pytest.mark.parametrize(
+    ("path", "missing"), [("/etc/slurm/slurm.conf", []), ("/other/slurm.conf", ["SLURM_CONF"])]
+)
+def test_reap_outside_a_job_knows_the_variable_that_slurm_sets_inside(path, missing):
+    step = {"variables": routes.checksums({"SLURM_CONF": path})}
+    route, lacking = routes.recover(step, routes.as_in_a_job({}))
+    assert (dict(route).get("SLURM_CONF"), lacking) == (None if missing else path, missing)

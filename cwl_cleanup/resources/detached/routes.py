@@ -69,6 +69,12 @@ def our_own() -> Route:
     return tuple((name, os.environ[name]) for name in _ALL if os.environ.get(name))
 
 
+def as_in_a_job(env: Mapping[str, str]) -> list[Mapping[str, str]]:
+    """It, and what it may have been inside a job, where Slurm names its own configuration file."""
+    paths = () if "SLURM_CONF" in env else {*_SLURM_FILES, *map(os.path.realpath, _SLURM_FILES)}
+    return [env, *({**env, "SLURM_CONF": path} for path in paths)]
+
+
 def recover(step: StepRecord, candidates: Sequence[Mapping[str, str]]) -> tuple[Route, list[str]]:
     """For `reap`: the step's route from these environments, and the variables that none has."""
     env = {name: value for name, value in candidates[0].items() if name not in _SELECTING}

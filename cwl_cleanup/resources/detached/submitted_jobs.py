@@ -18,6 +18,7 @@ from ...system import system
 from ...system.interface import Process
 from ...system.reactor import Reactor
 from .. import endpoint_fingerprint
+from . import routes
 from .jobs import Jobs, Slurm
 
 PROGRAM = "sbatch"
@@ -63,8 +64,10 @@ class SubmittedJob(Jobs):
     def __init__(
         self, reactor: Reactor, record: SubmissionRecord, env: Mapping[str, str] | None
     ) -> None:
-        self._env = os.environ if env is None else env
         self._site = record["site"]
+        envs = routes.as_in_a_job(os.environ if env is None else env)
+        same = (e for e in envs if endpoint_fingerprint.compute(_VARIABLES, e) == self._site)
+        self._env = next(same, envs[0])
         address = [f"--clusters={record['cluster']}"] if record["cluster"] else []
         queue = Slurm(reactor, os.path.join(record["commands"], PROGRAM), self._env, address)
         super().__init__(queue, record["printed"], record["lifetime"]["since"] - limits.MARGIN)
