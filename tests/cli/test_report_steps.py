@@ -107,7 +107,8 @@ def test_toil_workers_steps_reach_the_leader(trial, toil):
 def rows(count):
     for number in range(count):
         state = "failed" if number == 123 else "succeeded"
-        row = new_row({"name": f"s{number}", "started": number}, "here", number + 5, state, None)
+        step = {"name": f"s{number}", "started": number, "container": None}
+        row = new_row(step, "here", number + 5, state, None)
         yield row | {"exit_status": 0, "peak_memory": 1 << 30 if number == 456 else 1}
 
 
