@@ -52,7 +52,8 @@ async def _notify_again(self, deadline):
 Processes.terminate = _notify_again
 """
 NO_DELIVERY = """
-def patch(module):
+def patch(module, _patch=patch):
+    _patch(module)
     import cwltool.executors
     cwltool.executors.relocateOutputs = lambda outputs, *_, **__: outputs
 """
@@ -75,7 +76,7 @@ NEVER_GONE = {"core/verdict.py": "def is_gone(outcome): return False"}
 SABOTAGE = {
     "tools start outside the keepers": (
         KILLED,
-        {"runners/__init__.py": "def install(): pass"},
+        {"runners/protection.py": "def install(*_): pass"},
         ["the report has nothing unconfirmed, although it left"],
     ),
     "no proof counts": (CANCELLED, NEVER_GONE, ["the report is needlessly unconfirmed"]),
