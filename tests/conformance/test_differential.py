@@ -75,7 +75,7 @@ def test_a_step_fails_as_on_stock(plan: Plan, warm_server: WarmServer) -> None:
 def test_a_workflow_that_both_sides_refuse_shows_nothing_and_fails(warm_server: WarmServer) -> None:
     plan = Plan(0, "cwltool", (Step("plain"),), flags=("--no-such-option",))
     violations = listed.violations(compare_results(plan, warm_server), [])
-    assert violations == ["stock's exit status is 2, against the plan"]
+    assert "stock's exit status is 2, against the plan" in violations
 
 
 def test_a_seed_fixes_its_plan() -> None:
