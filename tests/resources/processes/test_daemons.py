@@ -37,7 +37,8 @@ def users_job(trial, run):
     ended(trial.start([*tmux, "new", "-d", "-s", "mine", job], {"SHELL": "/bin/bash"}))
     (process,) = wait_after_exit(run, lambda: run.processes("tail"))
     trial.write("close", "")
-    wait_after_exit(run, lambda: not run.processes("bash"))
+    # tmux can miss a SIGCHLD, and then leaves the shell a zombie.
+    wait_after_exit(run, lambda: all(shell.zombie for shell in run.processes("bash")))
     return process.pid
 
 

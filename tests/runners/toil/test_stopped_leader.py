@@ -53,7 +53,7 @@ def test_ps_shows_a_stopped_cwltool(trial):
     run.wait_ready()
     run.signal(signal.SIGSTOP)
     run.wait_until(lambda: leader_state(trial) == "stopped", "a stopped run")
-    assert " stopped (pid" in command(trial, "ps").stdout
+    assert "tool.cwl stopped\n" in command(trial, "ps").stdout
     run.signal(signal.SIGCONT)
     assert leader_state(trial) == "live"
     finish(trial)
