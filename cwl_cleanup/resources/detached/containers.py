@@ -13,6 +13,7 @@ from ...core.loop import Deadline
 from ...core.records import AdoptedRecord
 from ...core.states import Resource
 from ...system import system
+from ...system.interface import Process
 from ...system.reactor import Reactor
 from ..containers import clients, inspection, labels
 from ..containers.adopted import Adopted
@@ -29,7 +30,8 @@ _OWNERS = {
     "com.docker.swarm.task.id": "it is a Swarm task",
 }
 
-_IsAttached = Callable[[Container], bool]
+_IsAttached = Callable[[Container], bool | None]
+"""None if it may be."""
 
 
 class Engine(Service):
@@ -89,8 +91,10 @@ def _is_since(line: str, since: float) -> bool:
 
 def _as_work(container: Container, attachments: list[_IsAttached]) -> Work:
     owner = next((why for label, why in _OWNERS.items() if label in labels_of(container)), None)
-    if any(is_attached(container) for is_attached in attachments):
+    answers = [is_attached(container) for is_attached in attachments]
+    if any(answers):
         owner = owner or "someone else's client is attached to it"
+    doubt = "someone else's client may be attached to it" if None in answers else None
     return Work(
         container["Id"],
         name_of(container),
@@ -98,7 +102,7 @@ def _as_work(container: Container, attachments: list[_IsAttached]) -> Work:
         inspection.places_of(container),
         inspection.has_processes(container),
         owner,
-        "it has a terminal" if container["Config"].get("Tty") else None,
+        "it has a terminal" if container["Config"].get("Tty") else doubt,
     )
 
 
@@ -113,21 +117,25 @@ def _attachments() -> list[_IsAttached]:
             client := clients.parse(system.command_line(process))
         ):
             env, directory = system.surroundings(process) or ({}, "/")
-            tests.append(_attachment(client, system.started_at(process), directory, env))
+            tests.append(_attachment(client, process, directory, env))
     return tests
 
 
 def _attachment(
-    client: clients.Client, born: float, directory: str, env: Mapping[str, str]
+    client: clients.Client, process: Process, directory: str, env: Mapping[str, str]
 ) -> _IsAttached:
-    def is_attached(container: Container) -> bool:
+    def is_attached(container: Container) -> bool | None:
         if client.kind == "compose" or client.operands[:1] == ("compose",):
             home = clients.project_directory(client, directory, env)
             return inspection.project_directory(container) == home
         if client.kind == "run":
             is_alike = any(word in inspection.image_of(container) for word in client.targets)
             is_awaited = container["Config"].get("AttachStdout", False)
-            return is_alike and is_awaited and created(container) >= born
+            is_younger = created(container) >= system.started_at(process)
+            if not (is_alike and is_awaited and is_younger) or PROJECT in labels_of(container):
+                return False
+            # Any older client of the same image fits so far, and must not hide a step's container.
+            return bool(system.memory_holds(process, [container["Id"].encode()], 0)) or None
         return any(w == name_of(container) or container["Id"].startswith(w) for w in client.targets)
 
     return is_attached

@@ -151,12 +151,15 @@ def test_a_container_that_cannot_be_traced_is_named(engine, trial, name):
     script = "docker compose run -T db; true"
     if name == "docker start":
         script = f"docker start -a $(docker create --net=none {IMAGE} {shlex.join(command)}); true"
+    older = trial.start(["docker", "run", f"--name={trial.name}", "--net=none", IMAGE, *command])
+    older.wait_line("ready")
+    (theirs,) = engine.containers(trial)
     run = shell(trial, script, "--grace=0")
     run.wait_line("ready")
     said = terminated(run).stderr
-    assert list(states(engine, trial).values()) == ["running"]
+    assert list(states(engine, trial).values()) == ["running"] * 2
     assert said.endswith("; nothing else is left\n")
-    (container,) = engine.containers(trial)
+    (container,) = (each for each in engine.containers(trial) if each["Id"] != theirs["Id"])
     named = {spared["name"] for spared in reports(trial)[0]["spared"]}
     assert container["Name"].lstrip("/") in named
     assert (f"whatever `{name}` started" in named) == (name == "docker start"), "it may be older"

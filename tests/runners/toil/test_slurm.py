@@ -217,6 +217,7 @@ def test_a_frozen_node_is_named_and_does_not_hold_the_leader(cluster):
     run = cluster.start(cluster.saver(), ours=["--grace=1", "--no-follow-up"])
     run.wait_ready()
     node = run.marks()[0].suffix[1:]
+    run.wait_until(lambda: "touch" not in [p.name for p in cluster.work()], "a tool at rest")
     frozen = [psutil.Process(process.pid) for process in cluster.slurm.node_processes(node)]
     try:
         for process in frozen:
