@@ -6,6 +6,7 @@ At a terminal it shows the latest thirty. Piped, or with --json, it lists them a
 from __future__ import annotations
 
 import argparse
+import gc
 import time
 from typing import TypedDict
 
@@ -48,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    gc.disable()  # Nothing here is garbage, and looking for some among 10,000 runs is slow.
     problems = output.Problems()
     view = View(Reactor(), problems)
     reports = [

@@ -56,6 +56,8 @@ def _check_for(annotation: Any) -> _Check:
         return lambda value: check(value) or (None if is_allowed(value) else _WRONG)
     if origin in (Union, types.UnionType):
         checks = [_check_for(argument) for argument in arguments]
+        if arguments[1:] == (type(None),):  # Most unions are of this form, and `log` reads many.
+            return lambda value: None if value is None else checks[0](value)
         return lambda value: checks[0](value) if all(check(value) for check in checks) else None
     if origin is dict:
         check = _check_for(list[arguments[1]])  # type: ignore[valid-type]
