@@ -78,8 +78,9 @@ class Side:
         outcome = self._wait_for_first(first)
         self._user.work_afterwards()
         self._marks.end_first_run()
+        resumed, workflow = None, scene.workflow
         if scene.rerun == "at once":
-            self._wait(self._start_runner())
+            resumed = self._wait(self._start_runner())
         elif self._plugin and scene.ending == "kill-all":
             self._wait(self._start_command("reap"))
         self._wait_for_helpers(first)
@@ -90,7 +91,10 @@ class Side:
             if self._plugin:
                 self._wait(self._start_command("prune", "--yes"))
             self._look("prune", outcome)
-        if scene.rerun:
+        if resumed and workflow.held and workflow.steps[workflow.held].in_place:
+            # One more run would update the cached file a second time, as it does on stock.
+            self._look("the rerun", resumed)
+        elif scene.rerun:
             self._look("the rerun", self._wait(self._start_runner()))
         return self._record
 
