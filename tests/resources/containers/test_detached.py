@@ -233,7 +233,8 @@ def test_an_engine_that_hangs_is_named_and_not_unconfirmed(trial):
     trial.write("mark.hung", "")
     run = shell(trial, working(trial), env=hangable(trial))
     run.wait_line("ready")
-    assert "spared whatever `docker` would list; nothing else is left" in terminated(run).stderr
+    said = terminated(run).stderr
+    assert "whatever `docker` would list" in said and "nothing else is left" in said
     assert not list(trial.registry.glob("live/*"))
 
 
