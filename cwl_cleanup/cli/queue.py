@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ..core.records import JobId, QueuedStep
+from ..core.text import short_host
 from ..resources.batch import follow_up
 from ..resources.detached import routes
 from ..system import system
@@ -55,7 +56,7 @@ def submit_on(host: str, name: str, script: str) -> bool:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         if is_configured("slurm"):
             rows = map(str.split, _output("sinfo", "--noheader", "--Node", "--format=%N %n %R"))
-            here = [row for row in rows if _short(host) in map(_short, row[:2])]
+            here = [row for row in rows if short_host(host) in map(short_host, row[:2])]
             if here:
                 where = [f"--nodelist={here[0][0]}", f"--partition={','.join(r[2] for r in here)}"]
                 small = ["--ntasks=1", "--time=10", "--chdir=/", "--output=/dev/null"]
@@ -69,10 +70,6 @@ def submit_on(host: str, name: str, script: str) -> bool:
             _output(*argv, "-o", "/dev/null", "-b", "y", "-shell", "n", "/bin/sh", "-c", script)
             return True
     return False
-
-
-def _short(host: str) -> str:
-    return host.partition(".")[0]
 
 
 def _slurm_states(ids: Collection[str]) -> dict[str, JobState]:

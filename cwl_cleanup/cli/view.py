@@ -11,6 +11,7 @@ from typing import NamedTuple, TypedDict, TypeVar
 from ..core import limits, report, verdict
 from ..core.cause import Cause
 from ..core.records import KeptOutput, LiveRun, Outcome, ReportedRun, ReportRecord, TimedCause
+from ..core.text import short_host
 from ..system import system
 from ..system.entries import OnError
 from ..system.history import History
@@ -125,7 +126,7 @@ class View:
         state = jobs.get((job["scheduler"], job["id"])) if (job := run.get("job")) else None
         if state and state.has_ended:
             # Two clusters may share a home, and so the job with that id may be another one.
-            is_same = state.node and run["host"].partition(".")[0] == state.node.partition(".")[0]
+            is_same = state.node and short_host(run["host"]) == short_host(state.node)
             return bool(is_same) or silent_for > limits.SIGN_OF_LIFE_EVERY + limits.RUN_LOOKS_EVERY
         return silent_for > limits.LOST_AFTER
 

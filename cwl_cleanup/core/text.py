@@ -10,6 +10,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def short_host(host: str) -> str:
+    """Without its domain, which a scheduler and the host itself may give differently."""
+    return host.partition(".")[0]
+
+
 def counted(number: int, noun: str) -> str:
     """Such as "1 process" or "2 directories"."""
     if number == 1:

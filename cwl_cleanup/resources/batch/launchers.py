@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ...core.records import LaunchRecord
+from ...core.text import short_host
 from ...system import system
 from ...system.interface import Process
 from .. import endpoint_fingerprint
@@ -62,7 +63,7 @@ def look_at(client: Process, env: Mapping[str, str]) -> LaunchRecord | None:
         "identity": None,
         "cluster": value_of(options, "-M", "--cluster", "--clusters"),
         "client": list(client.identity),
-        "host": socket.gethostname().partition(".")[0],
+        "host": short_host(socket.gethostname()),
         "session": session,
         "lifetime": {"since": system.started_at(client), "until": time.time()},
         "makes_a_job": client.name == SALLOC or not joins,

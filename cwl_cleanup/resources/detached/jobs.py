@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 from ...core import limits
 from ...core.loop import Deadline
 from ...core.states import Resource
+from ...core.text import short_host
 from ...system import system
 from ...system.reactor import Reactor
 from ..batch.schedulers.command_line import SEPARATOR, batches, fields, seconds
@@ -119,7 +120,7 @@ def _grid_engine_job(text: str) -> Work:
 def _owner(host: str, description: str) -> str | None:
     if _OUR_MARK.search(description):
         return "it has a run's label"
-    is_here = host.partition(".")[0] == socket.gethostname().partition(".")[0]
+    is_here = short_host(host) == short_host(socket.gethostname())
     return None if is_here else f"it was submitted from {host}"
 
 

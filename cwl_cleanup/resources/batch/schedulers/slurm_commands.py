@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ....core.loop import Deadline
+from ....core.text import short_host
 from ....system import system
 from ....system.interface import Result
 from ....system.reactor import Reactor
@@ -103,7 +104,7 @@ class SlurmCommands:
                 each["job"],
                 float(each["started"]),
                 each["nodes"],
-                each["host"].partition(".")[0],
+                short_host(each["host"]),
                 int(each["pid"]),
             )
             for each in _STEP.finditer(output)
