@@ -65,6 +65,24 @@ def test_a_cancel_is_acknowledged_and_restart_finishes_the_rest(trial, start):
     assert stats["jobs"]["max_memory"] >= 128 * 1024
 
 
+def test_a_worker_that_stops_before_the_others_is_not_logged_as_a_failure(trial, start):
+    # Above a tool are its keeper, its warden, and then its worker.
+    worker = f"ps -o ppid= $(ps -o ppid= $PPID) >{trial.mark}.worker"
+    quick = f"{worker}; touch {trial.mark}.ready.1; sleep 1000"
+    outlast = f"while kill -0 `cat {trial.mark}.worker`; do sleep 0.05; done; exit"
+    slow = f"trap '{outlast}' TERM; sleep 1000 & touch {trial.mark}.ready.2; wait"
+    steps = {
+        name: {"run": str(tool(trial, script, f"{name}.cwl")), "in": [], "out": []}
+        for name, script in {"quick": quick, "slow": slow}.items()
+    }
+    run = start(workflow(trial, steps, requirements=TINY))
+    run.wait_until(lambda: len(run.marks()) == 2, "both steps")
+    run.signal(signal.SIGTERM)
+    stderr = ended(run, 128 + signal.SIGTERM).stderr
+    assert "2 jobs on 1 node confirmed" in stderr.splitlines()[-1]
+    assert "Got exit code" not in stderr
+
+
 def test_each_job_of_a_chain_has_its_own_scope(trial, start):
     # A tool's parent is its keeper. Above that are its scope's warden, and then the worker.
     script = f"w=`ps -o ppid= $PPID`; echo $w `ps -o ppid= $w` >>{trial.mark}; touch out.txt"
