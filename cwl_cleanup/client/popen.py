@@ -117,13 +117,15 @@ def _command(given: Mapping[str, Any]) -> Command:
     executable = given["executable"]
     if not (executable or given["shell"]):
         executable = system.locate(os.fsdecode(args if is_one_word else args[0]))
-    here = working_directory() or ""
+    cwd = "" if cwd is None else os.fsdecode(cwd)
+    if not os.path.isabs(cwd):
+        cwd = os.path.join(working_directory() or "", cwd)
     return {
         "argv": to_wire(args) if is_one_word else [to_wire(word) for word in args],
         "executable": executable and to_wire(executable),
         "shell": bool(given["shell"]),
         "env": {to_wire(k): to_wire(v) for k, v in (os.environ if env is None else env).items()},
-        "cwd": to_wire(here if cwd is None else os.path.join(here, os.fsdecode(cwd))),
+        "cwd": to_wire(cwd),
     }
 
 

@@ -239,6 +239,8 @@ class Run:
                 "tool_env": spec.tool_env,
             }
             self._connection.start(step, launch, stdio, spec.locks[:MOST_LOCKS])
+            if spec.while_starting:
+                spec.while_starting()
             step.answered.wait()
             if not step.pid:
                 self.check()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .messages import Outputs
@@ -40,6 +40,8 @@ class StepSpec(NamedTuple):
     """The tool's environment, if the command is a script that sets it."""
     locks: Sequence[int] = ()
     """Descriptors that must stay open until its processes are gone, even if the runner dies."""
+    while_starting: Callable[[], object] | None = None
+    """Work for the caller's thread, which would otherwise only wait for the keeper's answer."""
 
     @classmethod
     def tool(cls, settings: Settings) -> StepSpec:

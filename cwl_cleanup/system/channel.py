@@ -21,6 +21,7 @@ Outgoing = TypeVar("Outgoing", bound=Mapping[str, object])
 _HEADER = 4
 _LARGEST = 256 << 20
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_DECODER = json.JSONDecoder()
 
 
 def to_wire(text: str | bytes | os.PathLike[str]) -> str:
@@ -74,7 +75,7 @@ class Decoder(Generic[Incoming]):
             if len(self._buffer) < end:
                 break
             try:
-                message = json.loads(self._buffer[_HEADER:end])
+                message = _DECODER.raw_decode(self._buffer[_HEADER:end].decode())[0]
                 message["type"]
             except (ValueError, LookupError, TypeError):
                 raise Malformed("not a message") from None

@@ -96,7 +96,7 @@ def _how_to_resume(runtime: RuntimeContext) -> str:
 def _clean_intermediate(original: Original, directories: Iterable[str]) -> None:
     execution = Execution.current()
     unfinished = execution.unfinished if execution and execution.run.settings.keep_outputs else ()
-    original(d for d in directories if d not in unfinished and not scratch.spare_nested(d))
+    original(d for d in directories if not (d in unfinished or scratch.remove_intermediate(d)))
 
 
 def _run_jobs(

@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from pathlib import PurePath
@@ -81,6 +82,7 @@ class Scratch:
         self._registration: Registration | None = None
         self._journal: int | None = None
         self._in_use: set[str] = set()
+        self._empty: deque[str] = deque()
         self._leaves_notes = system.is_nested() and bool(cache or outputs != "all")
         self._notes: dict[str, notes.Note] = {}
         self._reported: set[str] = set()
@@ -103,17 +105,25 @@ class Scratch:
         return path
 
     def remove_temporary(self, path: str) -> bool:
-        """If it is one of those, remove it. Returns whether it is."""
+        """If it is one of those, remove it, now or in `remove_empty`. Returns whether it is."""
         if path not in self._in_use:
             return False
         self._in_use.remove(path)
-        try:
-            is_gone = delete(path, Proof.EMPTY)  # Most are empty, and need no search.
-        except OSError:
-            is_gone = False  # The full removal meets the same error, and reports it.
-        if not is_gone:
+        if holds_anything(path):
             self.remove(path, Proof.OWN_DIRECTORY)
+        else:
+            self._empty.append(path)
         return True
+
+    def remove_empty(self) -> None:
+        """Call this while waiting for a step. `clear` or the warden removes the last step's.
+
+        Between two short steps, removing two directories would take a tenth of their time.
+        """
+        with contextlib.suppress(IndexError):  # Another step's thread may take the last one.
+            while path := self._empty.popleft():
+                with contextlib.suppress(OSError):  # `clear` tries again, and reports a failure.
+                    delete(path, Proof.EMPTY)
 
     def remove(self, path: str, proof: Proof) -> None:
         """Remove a directory of ours, except for what a nested run keeps in it."""
@@ -224,16 +234,19 @@ def _with_real_parent(path: str) -> str:
     return os.path.join(os.path.realpath(parent), name)
 
 
-def spare_nested(directory: str) -> bool:
-    """If a nested run keeps something in this output directory, remove only the rest.
+def remove_intermediate(directory: str) -> bool:
+    """Remove a step's output directory if it is empty, or all but what a nested run keeps there.
 
     Returns False, having done nothing, if the directory is cwltool's to remove.
     """
-    scratch = _current()
-    if scratch is None or not any(notes.find(directory)):
+    if (scratch := _current()) is None:
         return False
-    scratch.remove(directory, Proof.AS_STOCK)
-    return True
+    with contextlib.suppress(OSError):
+        if delete(directory, Proof.EMPTY):
+            return True
+    if has_nested := any(notes.find(directory)):
+        scratch.remove(directory, Proof.AS_STOCK)
+    return has_nested
 
 
 def _current() -> Scratch | None:

@@ -147,6 +147,7 @@ class ToolStep:
             own_directories=made if execution.scratch and not runtime else (),
             # The kernel keeps 15 characters of a process's name.
             launcher=os.path.basename(context.mpi_config.runner)[:15] if job.mpi_procs else None,
+            while_starting=execution.scratch.remove_empty if execution.scratch else None,
         )
 
     def spawn(self, argv: list[str], options: spawning.Options) -> StepPopen:

@@ -80,8 +80,8 @@ def newest_pid() -> int | None:
 
 
 def own_status(*fields: bytes) -> list[bytes | None]:
-    """The first word of each of these fields in /proc/self/status."""
-    status = _read("/proc/self/status")
+    """The first word of each of these fields in /proc/self/status, if it is on the first page."""
+    status = _read_page("/proc/self/status").rpartition(b"\n")[0]
     rests = (status.partition(b"\n" + field + b":")[2] for field in fields)
     return [rest.split(None, 1)[0] if rest else None for rest in rests]
 
