@@ -8,6 +8,7 @@ instead, and one record covers all the directories before any is made.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -119,12 +120,26 @@ class _Scratch(Removal):
                     swept["kept"] += keep_nested(path, move_to, progress)
 
     def _remove(self, path: str, swept: Swept, progress: Progress) -> None:
+        progress(path)
+        with contextlib.suppress(OSError):  # The full removal meets the same error, and reports it.
+            if delete(path, Proof.EMPTY):  # Most are empty, and need no search.
+                swept["removed"] += 1
+                return
         nested = keep_nested(path, self._record["move_kept_to"], progress)
         swept["kept"] += nested
         remove(path, Proof.OWN_DIRECTORY, swept, sparing(nested, progress))
 
     def _sweep_outputs(self, swept: Swept, progress: Progress) -> None:
-        record, steps = self._record, _read_journal(self._record["journal"], progress)
+        real_parent = functools.cache(os.path.realpath)
+
+        def real(path: str) -> str:
+            progress(path)
+            parent, name = os.path.split(path)
+            is_plain = name and not os.path.islink(path)
+            return os.path.join(real_parent(parent), name) if is_plain else os.path.realpath(path)
+
+        record = self._record
+        steps = {real(directory): name for name, directory in _read_journal(record["journal"])}
         own: dict[str, Removes] = {}
         for series in record["series"]:
             progress(series["prefix"])
@@ -132,11 +147,7 @@ class _Scratch(Removal):
                 own |= dict.fromkeys(existing(series), series["removes"])
                 if record["job_outputs"] and own_status(record["job_outputs"]):
                     own[record["job_outputs"]] = "nothing" if steps else "empty"
-        unfinished = {}
-        for entry in self._context.findings.kept:
-            progress(entry["path"])
-            if not entry["finished"]:
-                unfinished[os.path.realpath(entry["path"])] = entry
+        unfinished = {real(k["path"]): k for k in self._context.findings.kept if not k["finished"]}
 
         for path in {**steps, **own}:
             progress(path)
@@ -172,13 +183,10 @@ def _place(record: ScratchRecord) -> str:
     return f"scratch in {', '.join(parents)}"
 
 
-def _read_journal(path: str | None, progress: Progress) -> dict[str, str]:
-    """The steps' names, by directory. A line that a full disk tore only costs us a name."""
-    steps = {}
+def _read_journal(path: str | None) -> Iterator[tuple[str, str]]:
+    """Each step's name and directory. A line that a full disk tore only costs us a name."""
     with contextlib.suppress(OSError), open(path or "", "rb") as journal:
         for line in journal:
             with contextlib.suppress(ValueError, TypeError):
                 name, directory = json.loads(line)
-                progress(directory)
-                steps[os.path.realpath(directory)] = str(name)
-    return steps
+                yield str(name), os.fspath(directory)
