@@ -218,8 +218,8 @@ class Platform(ABC):
         """The pipes with no name that it holds, where those are known."""
         return []
 
-    def listens_at(self, process: Process) -> list[str]:
-        """The addresses of the Unix sockets that it is known to listen on."""
+    def listens_at(self, process: Process | None = None) -> list[str]:
+        """The addresses of the Unix sockets that it, or else anyone, is known to listen on."""
         return []
 
     def may_have_forked(self, process: Process) -> bool:

@@ -27,6 +27,8 @@ from ..system.isolated import Progress, run_isolated
 from ..system.linux.birth import birth_time
 from ..system.reactor import Reactor
 
+_OTHERS_GET_AT_LEAST = 0.1
+
 
 def could_detach(step: StepRecord) -> bool:
     """The runner's helpers do not, and a tool in a container reaches no engine or scheduler."""
@@ -135,8 +137,8 @@ class DetachedTeardown:
         since = min((trail.started for trail in (*cut_off, *finished)), default=math.inf)
         if since == math.inf:
             return []
-        listing = await service.listing(
-            since, lambda: max(now, self._over_at) + self.answers_within
+        listing = await self._listing(
+            service, since, lambda: max(now, self._over_at) + self.answers_within
         )
         ties = Ties(cut_off, finished, self.running())
         judged = [(w, j) for w in listing if (j := ties.judge(w, service.clock_step))]
@@ -145,6 +147,24 @@ class DetachedTeardown:
         return [
             (w, j._replace(why=j.why or why) if j.directory in remade else j) for w, j in judged
         ]
+
+    async def _listing(self, service: Service, since: float, deadline: Deadline) -> list[Work]:
+        """Other users' work is only ever named, so a slow listing of that is not waited for."""
+        reactor, began, others_due = self._reactor, self._reactor.clock(), math.inf
+
+        async def of_others() -> list[Work]:
+            with contextlib.suppress(OSError):
+                return await service.listing_of_others(lambda: min(others_due, deadline()))
+            return []
+
+        others = reactor.start(of_others(), is_awaited=True)
+        try:
+            ours = await service.listing(since, deadline)
+        finally:
+            now = reactor.clock()
+            others_due = now + max(now - began, _OTHERS_GET_AT_LEAST)
+            await reactor.until(lambda: others.done)
+        return ours + others.result()
 
     async def _remade(self, directories: dict[str, Trail]) -> list[str]:
         """A cache entry passes to the next run as soon as its lock is free."""

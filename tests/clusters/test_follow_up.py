@@ -101,6 +101,25 @@ def test_a_leader_in_a_grid_engine_job_is_followed_up_only_if_it_is_killed(start
     assert has_run == (ending == "qdel")
 
 
+def test_a_grid_engine_task_is_followed_up_while_its_array_goes_on(start_bed):
+    bed = start_bed("gridengine", DOCKER="1")
+    work = Workload(bed, 1)
+    line = shlex.join([*RUN, "cwltool", "--disable-pull", str(work.document)])
+    script = bed.write("job.sh", f'[ "$SGE_TASK_ID" = 1 ] || exec sleep 1000\n{line}\n')
+    printed = bed.run(HEAD, "qsub", "-terse", "-t", "1-2", "-V", "-cwd", "-j", "y", script).stdout
+    job = printed.partition(".")[0]
+    (timer,) = wait_for(lambda: work.notices() and timers(bed), "the container and the timer")
+
+    def start_time():
+        return re.findall("execution_time.*", bed.run(HEAD, "qstat", "-j", timer.id).stdout)
+
+    first = start_time()
+    wait_for(lambda: start_time() != first, "the timer to be put off")
+    bed.run(HEAD, "qdel", f"{job}.1")
+    wait_for(lambda: not (bed.containers() or work.running()), "the follow-up's work")
+    assert job in [each.id for each in bed.jobs()]
+
+
 @pytest.mark.parametrize("flags", [[], ["--no-follow-up"]], ids=["on", "off"])
 def test_a_run_that_clears_up_by_itself_leaves_no_follow_up(start_bed, flags):
     bed = start_bed("site-slurm", DOCKER="1")

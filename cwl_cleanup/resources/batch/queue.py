@@ -14,6 +14,7 @@ from ...core.loop import Deadline, Task
 from ...core.records import Outcome
 from ...core.states import Resource
 from ...core.text import listed
+from ...system import system
 from .. import endpoint_fingerprint
 from ..interface import TeardownContext
 from . import clusters
@@ -104,6 +105,7 @@ class BatchJobs(Resource):
                     return False
                 await self._look_again()
             self.count, self.detail = len(self._ids), None
+            self._name_timed_out()
             return True
         finally:
             await self._stop_cancelling()
@@ -127,6 +129,22 @@ class BatchJobs(Resource):
             await self._reactor.until(lambda: asking.done)
         self._progress_at = self._reactor.clock()
         asking.result()
+
+    def _name_timed_out(self) -> None:
+        """Such a submission may have queued a job, but most do not, so it is not unconfirmed.
+
+        A listing that has shown a later job of ours would have shown that one too.
+        """
+        shown = (self._records[key].get("submitted", 0) for key in self._shown)
+        latest, host = max(shown, default=0), system.host_identity()["host"]
+        why = "its submission timed out, and the queue may not show it yet"
+        for record in self._records.values():
+            is_unknown = record.get("timed_out") and not record["id"]
+            if is_unknown and self._is_new(record) and record["submitted"] > latest:
+                name = record.get("name") or UNKNOWN_ID
+                self._context.findings.spared.append(
+                    {"kind": KIND, "name": name, "step": None, "host": host, "why": why}
+                )
 
     def _is_making_progress(self) -> bool:
         return self._reactor.clock() < self._progress_at + 2 * self.confirm_within

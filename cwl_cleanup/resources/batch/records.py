@@ -39,6 +39,7 @@ class _Additions(TypedDict, total=False):
     identity: str | None
     worker: WorkerContact
     is_silent: bool
+    timed_out: bool
 
 
 class BatchJobRecord(ResourceRecord, _Additions):
@@ -47,6 +48,7 @@ class BatchJobRecord(ResourceRecord, _Additions):
     `identity` is what the cluster said that it is. It counts for more than `site`.
     While the job is being submitted it has no `id`, and `receipt` is the file that will hold it.
     `is_silent` says that its worker may have started, and has not acknowledged.
+    `timed_out` says that its submit command failed for want of an answer, and gave no id.
     """
 
     scheduler: str

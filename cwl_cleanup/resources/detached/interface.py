@@ -45,6 +45,10 @@ class Service(ABC):
         The deadline is for its first answer. One that has answered is not hung, and gets longer.
         """
 
+    async def listing_of_others(self, deadline: Deadline) -> list[Work]:
+        """Other users' work, if `listing` leaves that out. Raises OSError."""
+        return []
+
     @abstractmethod
     def resource(self, work: Sequence[Work], signal: str, since: float) -> Resource:
         """What ends this work of one step, which began then and has that notify signal."""

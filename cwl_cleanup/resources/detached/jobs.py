@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 import socket
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ...core import limits
 from ...core.loop import Deadline
@@ -22,14 +22,15 @@ from .interface import Service, Work
 _POLL_EVERY = 0.5
 # In the name of a follow-up job, and in the label of a Toil job.
 _OUR_MARK = re.compile("cwl-cleanup(:|-reap-)")
+_ANOTHER_USERS = "it is another user's"
 _SLURM_COLUMNS = (
-    *("ArrayJobID", "SubmitTime", "AllocNodes", "AllocSID", "BatchFlag"),
+    *("ArrayJobID", "UserID", "SubmitTime", "AllocNodes", "AllocSID", "BatchFlag"),
     *("Name", "Comment", "WorkDir"),
 )
 
 
 class Queue(Service):
-    """It lists only this user's jobs. A listing of everyone's takes seconds on a large cluster."""
+    """Everyone's jobs take seconds to list on a large cluster, so ours are asked for apart."""
 
     kind = "batch-job"
     clock_step = 1.0
@@ -73,13 +74,20 @@ class Slurm(Queue):
     program, cancel_program = "squeue", "scancel"
 
     async def listing(self, since: float, deadline: Deadline) -> list[Work]:
+        return await self._jobs([f"--user={system.user()}"], deadline)
+
+    async def listing_of_others(self, deadline: Deadline) -> list[Work]:
+        return [job for job in await self._jobs([], deadline) if job.owner == _ANOTHER_USERS]
+
+    async def _jobs(self, whose: list[str], deadline: Deadline) -> list[Work]:
         columns = ",".join(f"{name}:{SEPARATOR}" for name in _SLURM_COLUMNS)
-        words = ["--noheader", "--all", f"--user={system.user()}", f"--Format={columns}"]
+        output = await self._ask(["--noheader", "--all", *whose, f"--Format={columns}"], deadline)
         jobs = {}
-        for line in (await self._ask(words, deadline)).split("\n"):
-            job, at, host, session, batch, *labels, place, _ = fields(line, len(_SLURM_COLUMNS) + 1)
+        for line in output.split("\n"):
+            row = fields(line, len(_SLURM_COLUMNS) + 1)
+            job, user, at, host, session, batch, *labels, place, _ = row
             if (made := seconds(at)) is not None:
-                work = Work(job, job, made, [place], owner=_owner(host, " ".join(labels)))
+                work = Work(job, job, made, [place], owner=_owner(user, host, " ".join(labels)))
                 jobs[job] = work._replace(session=int(session), has_client=batch == "0")
         return list(jobs.values())
 
@@ -95,8 +103,12 @@ class GridEngine(Queue):
         for batch in batches(sorted(set(re.findall(r"<JB_job_number>(\d+)", listing)))):
             patience = self.reactor.after(limits.SCHEDULER_ANSWERS_WITHIN)
             details = await self._ask(["-j", ",".join(batch)], patience)
-            jobs += map(_grid_engine_job, re.split(r"^(?=job_number:)", details, flags=re.M)[1:])
+            jobs += _grid_engine_jobs(details)
         return jobs
+
+    async def listing_of_others(self, deadline: Deadline) -> list[Work]:
+        jobs = _grid_engine_jobs(await self._ask(["-j", "*"], deadline))
+        return [job for job in jobs if job.owner == _ANOTHER_USERS]
 
 
 def _user_name() -> str:
@@ -105,19 +117,19 @@ def _user_name() -> str:
     return pwd.getpwuid(os.geteuid()).pw_name
 
 
-def _grid_engine_job(text: str) -> Work:
-    facts = dict(re.findall(r"^(\w+): *(.*?) *$", text, re.M))
-    job, made = facts["job_number"], seconds(facts.get("submission_time", ""))
-    return Work(
-        job,
-        job,
-        made or 0,
-        [facts[name] for name in ("cwd", "sge_o_workdir") if name in facts],
-        owner=_owner(facts.get("sge_o_host", ""), f"{facts['job_name']} {facts.get('context')}"),
-    )
+def _grid_engine_jobs(details: str) -> Iterator[Work]:
+    for text in re.split(r"^(?=job_number:)", details, flags=re.M)[1:]:
+        facts = dict(re.findall(r"^(\w+): *(.*?) *$", text, re.M))
+        job, made = facts["job_number"], seconds(facts.get("submission_time", ""))
+        places = [facts[name] for name in ("cwd", "sge_o_workdir") if name in facts]
+        description = f"{facts['job_name']} {facts.get('context')}"
+        owner = _owner(facts.get("uid", system.user()), facts.get("sge_o_host", ""), description)
+        yield Work(job, job, made or 0, places, owner=owner)
 
 
-def _owner(host: str, description: str) -> str | None:
+def _owner(user: str, host: str, description: str) -> str | None:
+    if user != system.user():
+        return _ANOTHER_USERS
     if _OUR_MARK.search(description):
         return "it has a run's label"
     is_here = short_host(host) == short_host(socket.gethostname())

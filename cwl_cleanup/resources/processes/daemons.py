@@ -8,6 +8,7 @@ daemon, being in the tree is only evidence. Whichever process ends the step deci
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Container
 
 from ...core.records import StepRecord
@@ -20,6 +21,7 @@ from .names import matches
 
 _SHARED_BY_CONTAINERS = ("aardvark-dns", "slirp4netns *rootless-netns*", "*pasta *rootless-netns*")
 _AGENTS = ("gpg-agent", "ssh-agent", "ssh")
+_SSH_AGENT_SOCKET = re.compile(r".*/ssh-\w+/agent\.(\d+)")
 _PLACE_OPTIONS = ("--homedir", "-a")
 
 DAEMON = "a shared daemon"
@@ -42,14 +44,25 @@ def is_daemon(process: Process, step: StepRecord) -> bool:
 def is_private_agent(process: Process, step: StepRecord) -> bool:
     """Whether it is an agent that nobody shares, as its home or its socket is the step's own.
 
-    gpg-agent may listen under /run wherever its home is, and ssh-agent hides its descriptors from
-    an ordinary user, so their options count too.
+    gpg-agent may listen under /run wherever its home is, so the options count too.
     """
     if process.name not in _AGENTS or not (own := step.get("own_directories")):
         return False
     pairs = itertools.pairwise(system.command_line(process))
     places = [value for option, value in pairs if option in _PLACE_OPTIONS]
-    return any(is_within(place, own) for place in places or system.listens_at(process))
+    places = places or system.listens_at(process) or _hidden_socket(process)
+    return any(is_within(place, own) for place in places)
+
+
+def _hidden_socket(process: Process) -> list[str]:
+    """ssh-agent hides its descriptors from an ordinary user.
+
+    Its socket's name has the pid of the process that forked it, which is the last before its own.
+    """
+    addresses = system.listens_at() if process.name == "ssh-agent" else ()
+    named = filter(None, map(_SSH_AGENT_SOCKET.fullmatch, addresses))
+    earlier = sorted((int(each[1]), each[0]) for each in named if int(each[1]) <= process.pid)
+    return [address for _, address in earlier[-1:]]
 
 
 def may_write_outputs(process: Process, why: str) -> bool:

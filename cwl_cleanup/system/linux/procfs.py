@@ -147,11 +147,18 @@ def pipes(process: Process) -> list[Pipe]:
     ]
 
 
-def listens_at(process: Process) -> list[str]:
+def listens_at(process: Process | None = None) -> list[str]:
+    if process is None:
+        return list(_listening("self").values())
     held = {path[8:-1].encode() for _, path, _ in _descriptors(process) if path[:8] == "socket:["}
-    lines = _read(f"/proc/{process.pid}/net/unix").splitlines() if held else ()
-    rows = (line.split(maxsplit=7) for line in lines)
-    return [os.fsdecode(row[-1]) for row in rows if row[3:4] == [_LISTENING] and row[6] in held]
+    sockets = _listening(str(process.pid)) if held else {}
+    return [address for inode, address in sockets.items() if inode in held]
+
+
+def _listening(pid: str) -> dict[bytes, str]:
+    """By inode, in the network namespace of that process."""
+    rows = (line.split(maxsplit=7) for line in _read(f"/proc/{pid}/net/unix").splitlines())
+    return {row[6]: os.fsdecode(row[-1]) for row in rows if row[3:4] == [_LISTENING]}
 
 
 def may_have_forked(process: Process) -> bool:

@@ -29,7 +29,7 @@ END_THEM = """
     resources = RunResources(folder, TeardownContext(reactor, findings, dict))
     resources.read_folder()
     reactor.run(resources.end_now(sorted(folder.resources()), reactor.after(patience)))
-    print(json.dumps([findings.resources, sorted(folder.resources())]))
+    print(json.dumps([findings.resources, sorted(folder.resources()), findings.spared]))
 """
 
 
@@ -39,10 +39,10 @@ def end(trial, records, patience=30, age=0, env=None):
         path = trial.mkdir("folder") / f"resource-{key}.json"
         path.write_text(json.dumps({"version": 1, "resource": record}))
         os.utime(path, (time.time() - age,) * 2)
-    (outcome,), registered = json.loads(
+    (outcome,), registered, spared = json.loads(
         ended(python(trial, END_THEM, str(patience), env=env)).stdout
     )
-    return outcome, registered
+    return {**outcome, "spared": [each["name"] for each in spared]}, registered
 
 
 @pytest.fixture(params=[name for name in SCHEDULERS if name != "kubernetes"])
@@ -167,6 +167,24 @@ def test_a_submission_that_was_cut_off_and_is_not_listed_yet_is_named(trial, slu
         trial, {"a": {**slurm.submit("11"), "id": None, "receipt": receipt}}, 1
     )
     assert (outcome["state"], registered) == ("unconfirmed", ["a"])
+
+
+@pytest.mark.parametrize(
+    ("timed_out", "age", "is_named"), [(True, 0, True), (False, 0, False), (True, DAY, False)]
+)
+def test_a_submission_that_timed_out_is_named_while_the_listing_may_lag(
+    trial, slurm, timed_out, age, is_named
+):
+    slurm.write("squeue", "true")
+    record = {**slurm.submit("11", age=age), "id": None, "timed_out": timed_out}
+    outcome, _ = end(trial, {"a": record})
+    assert (outcome["state"], outcome["spared"]) == ("gone", [record["name"]] * is_named)
+
+
+def test_a_listing_that_shows_a_later_job_does_not_lag_behind_a_timed_out_one(trial, slurm):
+    failed = {**slurm.submit("11", age=5), "id": None, "name": "failed", "timed_out": True}
+    (slurm.jobs / "11").unlink()
+    assert end(trial, {"a": failed, "b": slurm.submit("12")})[0]["spared"] == []
 
 
 def test_an_unlisted_id_goes_to_several_clusters_only_with_its_name(trial, slurm):

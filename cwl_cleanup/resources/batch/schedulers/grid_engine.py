@@ -3,37 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
 
 from ....core.loop import Deadline
 from ....system.interface import Result
 from ....system.reactor import Reactor
 from .command_line import CommandLineScheduler, batches, seconds, value_of
-from .interface import FollowUps, Place, Query, QueuedJob, Submission, Way
+from .grid_engine_follow_ups import GridEngineFollowUps
+from .interface import Query, QueuedJob, Submission
 
 _VARIABLE = "cwl_cleanup"
-
-
-class _FollowUps(FollowUps):
-    submit_limit = "jobs are allowed per"
-
-    def place(self, environ: Mapping[str, str]) -> Place | None:
-        job, node, queue = (environ.get(name) for name in ("JOB_ID", "HOSTNAME", "QUEUE"))
-        if not (job and node and queue and environ.get("SGE_JOB_SPOOL_DIR")):
-            return None
-        options = ["-q", f"{queue}@{node}"]
-        return {"scheduler": "grid_engine", "job": job, "node": node, "options": options}
-
-    def ways(
-        self, place: Place, answers: Sequence[str], name: str, script: str, waits: bool
-    ) -> list[Way]:
-        argv = ["-V", "-N", name, *place["options"], "-wd", "/", "-j", "y", "-o", "/dev/null"]
-        command = ["-b", "y", "-shell", "n", "/bin/sh", "-c", script]
-        after = ["-hold_jid", place["job"]] if waits else []
-        return [Way(["qsub", *argv, *after, *command])]
-
-    def withdrawal(self, options: Sequence[str], name: str) -> list[str]:
-        return ["qdel", name]
 
 
 class GridEngine(CommandLineScheduler):
@@ -41,7 +19,7 @@ class GridEngine(CommandLineScheduler):
 
     toil_batch_system = "GridEngineBatchSystem"
     cancel_action = "qdel"
-    follow_ups = _FollowUps()
+    follow_ups = GridEngineFollowUps()
     harmless_refusal = "does not exist|has deleted|has registered|already in deletion"
 
     def defaults_set_in_jobs(self, description: str) -> dict[str, str]:

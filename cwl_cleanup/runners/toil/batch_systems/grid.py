@@ -153,7 +153,9 @@ class GridAdapter(QueueAdapter):
             except Exception as error:
                 if self._stopped.is_set():  # We may have cut it short.
                     raise Cancelled from None
-                self._make_room(str(getattr(error, "stderr", "")), submission.address)
+                refusal = str(getattr(error, "stderr", ""))
+                record["timed_out"] = bool(re.search(r"time[d ]*out", refusal, re.I))
+                self._make_room(refusal, submission.address)
                 raise
             finally:
                 _spawn_with.reset(token)
