@@ -13,6 +13,7 @@ _BEDS = {"site-slurm": 58, "gridengine": 16, "s3": 18, "kubernetes": 8}
 """Shares in percent. Slurm is the cheapest."""
 _FAULT_SHARE = 0.08
 _DOCKER_SHARE = 0.15
+_SBATCH_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class ClusterPlan:
     cell: str
     jobs: int
     moment: Moment | None
+    submits: bool
 
 
 def make_cluster_plan(seed: int) -> ClusterPlan:
@@ -36,13 +38,22 @@ def make_cluster_plan(seed: int) -> ClusterPlan:
     tools = rng.randint(0, min(jobs, bed.slots))
     moment = None if has_fault else Moment(tools, rng.uniform(0, 1 if tools else 3))
     docker = name == "site-slurm" and rng.random() < _DOCKER_SHARE
-    return ClusterPlan(seed, name, docker, rng.choice(cells).name, jobs, moment)
+    cell = rng.choice(cells).name
+    submits = name == "site-slurm" and not has_fault and rng.random() < _SBATCH_SHARE
+    return ClusterPlan(seed, name, docker, cell, jobs, moment, submits)
 
 
 def run_cluster_plan(plan: ClusterPlan, bed: Cluster, *, plugin: bool = True) -> Result:
     """The bed is started if need be, and stays up. A violation keeps the leader's log."""
     with bed.use(**({"DOCKER": "1"} if plan.docker else {})):
-        verdict = judge(bed, CELLS[plan.cell], plan.jobs, stock=not plugin, moment=plan.moment)
+        verdict = judge(
+            bed,
+            CELLS[plan.cell],
+            plan.jobs,
+            stock=not plugin,
+            moment=plan.moment,
+            submits=plan.submits,
+        )
     result = Result(verdict.status, violations=verdict.violations)
     result.struck = [plan.cell] if CELLS[plan.cell].fault else []
     result.checks = ["report"] * (verdict.unconfirmed is not None)

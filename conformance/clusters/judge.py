@@ -62,25 +62,34 @@ def judge(
     grace: float = GRACE,
     patience: float = PATIENCE,
     moment: Moment | None = None,
+    submits: bool = False,
 ) -> Verdict:
     """Call this once in a `bed.use()`. Raises `NeverHappened` if the workflow does not start.
 
     With no `moment`, the run is ended once each slot has a tool and the other jobs are queued.
+    `submits` is as for `Workload`.
     """
     if moment and cell.fault:
         raise ValueError("what a fault puts beyond proof is known only once the run has settled")
     if not cell.applies_to(bed):
         raise ValueError(f"{bed.name} has no cell {cell.name}")
-    return _Experiment(bed, cell, jobs, stock, grace, patience).run(moment)
+    workload = Workload(bed, jobs, submits=submits)
+    return _Experiment(bed, cell, workload, stock, grace, patience).run(moment)
 
 
 class _Experiment:
     def __init__(
-        self, bed: Cluster, cell: Cell, jobs: int, stock: bool, grace: float, patience: float
+        self,
+        bed: Cluster,
+        cell: Cell,
+        workload: Workload,
+        stock: bool,
+        grace: float,
+        patience: float,
     ) -> None:
         self._bed, self._cell, self._stock = bed, cell, stock
         self._grace, self._patience = grace, patience
-        self._workload = Workload(bed, jobs)
+        self._workload = workload
         self._store = bed.job_store(can_hang=cell.fault is Fault.HUNG_STORE)
         ours = [] if stock else ["cwl-cleanup", "run", f"--grace={grace:g}"]
         toil = toil_command(bed, self._store, self._workload.document)

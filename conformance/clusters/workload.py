@@ -19,18 +19,24 @@ log=$1/$0; [ -d "$1" ] || log=$TMPDIR/$0.events
 trap 'echo notice >>"$log"; noticed=1' TERM INT HUP
 : >"$TMPDIR/$0.scratch"
 setsid sleep 7002 &
+{detach}
 echo started >>"$log"
 until [ "$noticed" ] || [ -e "$1/finish" ]; do sleep 0.5 & wait $!; done
 [ "$noticed" ] || exit 0
 sleep 1 & wait $!
 exit 143
 """
+_SBATCH = "sbatch --quiet --hold --output=/dev/null --wrap=true"
 
 
 class Workload:
     """Steps nap01, nap02 and so on. If the bed has Docker, every other one is in a container."""
 
-    def __init__(self, bed: Cluster, jobs: int, containers: bool | None = None) -> None:
+    def __init__(
+        self, bed: Cluster, jobs: int, containers: bool | None = None, submits: bool = False
+    ) -> None:
+        """With `submits`, each tool outside a container leaves a job of its own with Slurm."""
+        self._submits = submits
         self.steps = [f"nap{number:02}" for number in range(1, jobs + 1)]
         self._bed = bed
         self._logs = bed.mkdir("events")
@@ -45,11 +51,12 @@ class Workload:
     def _tool(self, step: str, in_container: bool) -> dict[str, Any]:
         small = {"coresMin": 0.25, "ramMin": 256, "tmpdirMin": 16, "outdirMin": 16}
         docker = {"DockerRequirement": {"dockerPull": IMAGE}} if in_container else {}
+        script = _SCRIPT.format(detach=_SBATCH if self._submits and not in_container else "")
         return {
             "class": "CommandLineTool",
             "id": f"{step}-tool",
             "requirements": {"ResourceRequirement": small, **docker},
-            "baseCommand": ["sh", "-c", _SCRIPT, step, str(self._logs)],
+            "baseCommand": ["sh", "-c", script, step, str(self._logs)],
             "inputs": [],
             "outputs": [],
         }

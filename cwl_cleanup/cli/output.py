@@ -31,8 +31,11 @@ def width() -> int:
 
 def fits(lines: Iterable[Line]) -> bool:
     """Whether no line would wrap. What is piped never does."""
-    lengths = (sum(len(s if isinstance(s, str) else s[0]) for s in line) for line in lines)
-    return not is_terminal() or max(lengths) <= width()
+    return not is_terminal() or max(len(_plain(line)) for line in lines) <= width()
+
+
+def _plain(line: Line) -> str:
+    return "".join([span if isinstance(span, str) else span[0] for span in line])
 
 
 def cut(line: Line) -> Line:
@@ -51,17 +54,17 @@ def shortened(text: str, most: int) -> str:
 
 def show(lines: Iterable[Line]) -> None:
     """Print the lines: in colour at a terminal, and otherwise plain."""
-    styled = ([(span, "") if isinstance(span, str) else span for span in line] for line in lines)
-    safe = [[(printable(text), style) for text, style in line] for line in styled]
     if is_terminal() and not os.environ.get("NO_COLOR"):
         from rich.console import Console
         from rich.text import Text
 
         console = Console()
-        for line in safe:
-            console.print(Text.assemble(*line), soft_wrap=True)
+        for line in lines:
+            spans = ((span, "") if isinstance(span, str) else span for span in line)
+            safe = ((printable(text), style) for text, style in spans)
+            console.print(Text.assemble(*safe), soft_wrap=True)
     else:
-        text = "".join("".join(text for text, _ in line).rstrip() + "\n" for line in safe)
+        text = "".join(printable(_plain(line)).rstrip() + "\n" for line in lines)
         encoding = sys.stdout.encoding or "ascii"
         sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
 

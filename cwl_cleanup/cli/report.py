@@ -13,7 +13,7 @@ from ..core import verdict
 from ..core.cause import FOUND_DEAD, signal_name
 from ..core.errors import CleanupError
 from ..core.records import ReportRecord, RunHeading, StepRow
-from ..core.report import Report, describe_spared
+from ..core.report import describe_spared, what_is_left
 from ..core.text import counted, listed, size
 from ..system.reactor import Reactor
 from ..system.registry_access import run_state
@@ -109,7 +109,7 @@ def _draw(data: ReportRecord) -> list[Line]:
     lines += ([f"Spared {describe_spared(spared)}"] for spared in data["spared"])
     lines += output.kept_lines(data, most=len(data["kept"]))
     doubts = list(map(output.doubt, verdict.unconfirmed(data)))
-    lines += doubts or [[(_verdict(data), "green")]]
+    lines += doubts or [[(f"{what_is_left(data).capitalize()}.", "green")]]
     return [*lines, *timeline.steps(data), *timeline.resources(data)]
 
 
@@ -126,12 +126,6 @@ def _ending(data: ReportRecord) -> Line:
 
 def _is_last_seen(data: ReportRecord) -> bool:
     return data["cause"]["kind"] == "lost" or data["cause"]["detail"].startswith(FOUND_DEAD.detail)
-
-
-def _verdict(data: ReportRecord) -> str:
-    """The last clause of the line that the run itself gave."""
-    clause = str(Report(data)).rpartition("; ")[2]
-    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def _failure(step: StepRow, here: str) -> str:

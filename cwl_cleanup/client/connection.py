@@ -19,6 +19,7 @@ from ..core.cause import WARDEN_DIED, Cause
 from ..core.messages import (
     Hello,
     Launch,
+    ProcessAttributes,
     Question,
     RunnerToWarden,
     Start,
@@ -79,7 +80,8 @@ class Connection:
         self._questions = itertools.count()
         self._answers: dict[int, queue.SimpleQueue[list[str] | None]] = {}
         self._outbox: queue.SimpleQueue[_Outgoing | None] = queue.SimpleQueue()
-        self._queueing = threading.Lock()
+        self._queueing, self._starting = threading.Lock(), threading.Lock()
+        self._attributes: ProcessAttributes | None = None
 
         self._socket, theirs = socket.socketpair()
         with contextlib.ExitStack() as undo, theirs:
@@ -114,21 +116,28 @@ class Connection:
         self, step: StepHandle, how: Launch, stdio: Sequence[int], locks: Sequence[int]
     ) -> None:
         """Ask for the step; then wait for its `answered`. Raises OSError if we lack descriptors."""
-        handles = system.name_files(stdio)
+        handles, attributes = system.name_files(stdio), system.process_attributes()
         start: Start = {
             "type": "start",
             "locks": len(locks),
             "id": step.id,
             "step": step.record,
             "launch": how,
-            "attributes": system.process_attributes(),
             "handles": handles,
         }
         # The writer gets copies. An exception could end our wait while the message is still
         # queued, and our caller would then close the originals, whose numbers could be reused.
         files = [] if handles else copy_all([*stdio, *locks])
         self.steps[step.id] = step
-        if not self._enqueue(_Outgoing(encode(start), files)):
+        with self._starting:  # Another thread's step may be to inherit something else.
+            if attributes != self._attributes:
+                self._attributes = (
+                    None  # If an exception comes next, we must not trust the old ones.
+                )
+                self.post({"type": "attributes", "attributes": attributes})
+                self._attributes = attributes
+            is_queued = self._enqueue(_Outgoing(encode(start), files))
+        if not is_queued:
             close_all(files)
             self._abandon(step)
 
@@ -172,7 +181,8 @@ class Connection:
     def disown(self) -> None:
         """In a forked child, which would otherwise hold the socket open and hide our death."""
         self._is_closed = True
-        self._queueing = threading.Lock()  # Another thread may have held it at the fork.
+        # Another thread may have held these at the fork.
+        self._queueing, self._starting = threading.Lock(), threading.Lock()
         self._socket.close()
 
     def _enqueue(self, outgoing: _Outgoing) -> bool:

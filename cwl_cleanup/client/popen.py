@@ -10,7 +10,7 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..core.messages import Command, StepOrder
@@ -88,8 +88,8 @@ class StepPopen(subprocess.Popen):  # type: ignore[type-arg]
             for name, default in _UNSUPPORTED.items():
                 if given.get(name, default) != default:
                     raise ValueError(f"{name} is not supported for a process in a Scope")
-            with _stdio(given) as stdio:
-                self._start(_command(given), stdio)
+            with contextlib.ExitStack() as opened:
+                self._start(_command(given), _stdio(given, opened))
         finally:
             self._close_pipe_fds(*(given[name] for name in _PIPES))  # type: ignore[attr-defined]
         self.pid = self.step.pid
@@ -129,16 +129,15 @@ def _command(given: Mapping[str, Any]) -> Command:
     }
 
 
-@contextlib.contextmanager
-def _stdio(given: Mapping[str, Any]) -> Iterator[list[int]]:
-    with contextlib.ExitStack() as stack:
-        files = []
-        for number, name in enumerate(("p2cread", "c2pwrite", "errwrite")):
-            file = number if given[name] == -1 else int(given[name])
-            if file == number and not _is_open(file):
-                file = system.as_popen_handle(stack.enter_context(open(os.devnull, "r+b")).fileno())
-            files.append(file)
-        yield files
+def _stdio(given: Mapping[str, Any], opened: contextlib.ExitStack) -> list[int]:
+    files = []
+    for number, name in enumerate(("p2cread", "c2pwrite", "errwrite")):
+        file = number if given[name] == -1 else int(given[name])
+        if file == number and not _is_open(file):
+            nothing = opened.enter_context(open(os.devnull, "r+b"))  # noqa: SIM115
+            file = system.as_popen_handle(nothing.fileno())
+        files.append(file)
+    return files
 
 
 def _is_open(standard_stream: int) -> bool:

@@ -113,7 +113,7 @@ class Run:
         self._close_hooks: list[Callable[[], object]] = []
         self._closing = threading.RLock()
         self._findings = RunnerFindings(self.info)
-        self._has_announced_cancel = self._has_reaped = False
+        self._has_announced_cancel = self._has_begun = False
 
         self.log = Log()
         try:
@@ -204,15 +204,23 @@ class Run:
 
     # Steps and other resources.
 
+    def begin(self, cache: str | None = None, job_store: str | None = None) -> None:
+        """Call this before running anything: `--help` or `--validate` is no run.
+
+        It blocks and raises as `reap_colliding` does.
+        """
+        self._connection.post({"type": "begin", "cache": cache and os.path.realpath(cache)})
+        if not (self._has_begun or self.info["leader"]) and (text := placement.warning()):
+            self.warn(text)
+        self.reap_colliding(cache, job_store)
+        self._has_begun = True
+
     def reap_colliding(self, cache: str | None = None, job_store: str | None = None) -> None:
         """Block until the dead runs that could collide with this one are gone. Raises `Cancelled`.
 
         Those are the ones with this cache or job store, or with a teardown command still to run.
         """
         self._connection.reap_colliding(cache and os.path.realpath(cache), job_store)
-        if not (self._has_reaped or self.info["leader"]) and (text := placement.warning()):
-            self.warn(text)
-        self._has_reaped = True
         self.check()
 
     def spawn(self, spec: StepSpec, argv: Any, **options: Any) -> StepPopen:
@@ -221,8 +229,8 @@ class Run:
         Raises what `Popen` would, or `Cancelled`.
         """
         self.check()
-        if spec.role == "tool" and not self._has_reaped:
-            self.reap_colliding()
+        if spec.role == "tool" and not self._has_begun:
+            self.begin()
         record = spec.to_record(self.next_number(), program_name(argv), system.new_mark())
         step = StepHandle(record, spec.is_internal)
         self.longest_allowance = max(self.longest_allowance, allowance(step.record))

@@ -122,6 +122,13 @@ class Hello(TypedDict):
     follow_up: bool
 
 
+class Attributes(TypedDict):
+    """What the steps from here on are to inherit. It comes before the first, and at each change."""
+
+    type: Literal["attributes"]
+    attributes: ProcessAttributes
+
+
 class Start(TypedDict):
     """Start a step. Its three standard streams are attached. `Started` or `Refused` answers.
 
@@ -133,7 +140,6 @@ class Start(TypedDict):
     id: int
     step: StepRecord
     launch: Launch
-    attributes: ProcessAttributes
     handles: Handles | None
 
 
@@ -251,6 +257,13 @@ class End(TypedDict):
     id: int
     keys: list[str]
     grace: float
+
+
+class Begin(TypedDict):
+    """The runner is about to run something, so this is a run, and other hosts are to see it."""
+
+    type: Literal["begin"]
+    cache: str | None
 
 
 class ReapColliding(TypedDict):
@@ -401,11 +414,13 @@ class Called(TypedDict):
 
 
 StepOrder = Stop | Signal | Look | WantsTerminal
-RunNews = Judge | Rows | Describe | OnlyProcesses | Renewed
+RunNews = Begin | Judge | Rows | Describe | OnlyProcesses | Renewed
 Question = Register | End | ReapColliding
 StepNews = Started | Refused | Ended | Warn
 
-RunnerToWarden = Hello | Start | StepOrder | RunNews | Question | Release | Cancel | Close
+RunnerToWarden = (
+    Hello | Attributes | Start | StepOrder | RunNews | Question | Release | Cancel | Close
+)
 WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
 WardenToKeeper = Start | StepOrder | StopWithRun | Signalled | JobControl | Called
 KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call

@@ -160,6 +160,16 @@ def _in_a_list(spared: Spared) -> str:
     return "job " * spared["name"].isdecimal() + spared["name"]
 
 
+def what_is_left(report: ReportRecord) -> str:
+    """The verdict on a run that has nothing unconfirmed."""
+    if report["run"].get("only_processes"):
+        which = "no other process" if report["spared"] else "no process"
+        return f"{which} is left, but containers and batch jobs were not tracked"
+    # Shared memory does not run, and any program of this user's can make some appear.
+    may_run = any(not each["kind"].startswith("shared-memory") for each in report["spared"])
+    return "nothing else is left" if may_run else "nothing is left running"
+
+
 def describe_spared(spared: Spared) -> str:
     """One thing that was left, why, and how to end it if we know. Safe to print."""
     how = f"; to end it: {spared['command']}" if "command" in spared else ""
@@ -226,12 +236,7 @@ class Report:
             line += f"; {kept.summary(outputs)}"
         if doubts := self.unconfirmed:
             return "\n".join([line, *(f"UNCONFIRMED: {describe(doubt)}" for doubt in doubts)])
-        if self._data["run"].get("only_processes"):
-            which = "no other process" if self.spared else "no process"
-            return f"{line}; {which} is left, but containers and batch jobs were not tracked"
-        # Shared memory does not run, and any program of this user's can make some appear.
-        may_run = any(not each["kind"].startswith("shared-memory") for each in self.spared)
-        return line + ("; nothing else is left" if may_run else "; nothing is left running")
+        return f"{line}; {what_is_left(self._data)}"
 
     def __repr__(self) -> str:
         return f"<Report {self.cause.kind}: {len(self.unconfirmed)} unconfirmed>"

@@ -56,8 +56,6 @@ def _check_for(annotation: Any) -> _Check:
         return lambda value: check(value) or (None if is_allowed(value) else _WRONG)
     if origin in (Union, types.UnionType):
         checks = [_check_for(argument) for argument in arguments]
-        if arguments[1:] == (type(None),):  # Most unions are of this form, and `log` reads many.
-            return lambda value: None if value is None else checks[0](value)
         return lambda value: checks[0](value) if all(check(value) for check in checks) else None
     if origin is dict:
         check = _check_for(list[arguments[1]])  # type: ignore[valid-type]
@@ -72,16 +70,24 @@ def _check_for(annotation: Any) -> _Check:
     return lambda value: None if type(value) is annotation else _WRONG
 
 
+def _plain_types(annotation: Any) -> set[type]:
+    """Any value of these fits. Most fields have one, which saves `log` a call for each."""
+    is_union = get_origin(annotation) in (Union, types.UnionType)
+    return {str, int, bool, type(None)}.intersection(
+        get_args(annotation) if is_union else [annotation]
+    )
+
+
 def _check_fields(record_type: Any) -> _Check:
     fields = typing.get_type_hints(record_type, include_extras=True)
-    checks = {name: _check_for(annotation) for name, annotation in fields.items()}
+    checks = [(name, _plain_types(kind), _check_for(kind)) for name, kind in fields.items()]
 
     def check_fields(value: Any) -> str | None:
         if type(value) is not dict:
             return _WRONG
-        for name, check in checks.items():
+        for name, plain_types, check in checks:
             if name in value:
-                if fault := check(value[name]):
+                if type(value[name]) not in plain_types and (fault := check(value[name])):
                     return f".{name}{fault}"
             elif name in record_type.__required_keys__:
                 return f".{name} is missing"

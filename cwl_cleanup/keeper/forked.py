@@ -68,7 +68,7 @@ def _main(
         system.close_files_except([0, 1, 2, sock.fileno(), *config.open_files])
         reactor = Reactor()
         reactor.helper_mark = config.helper_mark
-        keeper = _ForkedKeeper(reactor, config, number, sock)
+        keeper = _ForkedKeeper(reactor, config, number, sock, attributes["blocked"])
         system.become("keeper", reactor, keeper.on_signal)
         system.adopt_attributes(attributes)
         reactor.run(keeper.serve())
@@ -86,8 +86,14 @@ class _ForkedKeeper(Keeper):
     """Adds what needs a process: sockets, signals, and the terminal."""
 
     def __init__(
-        self, reactor: Reactor, config: KeeperConfig, number: int, sock: socket.socket
+        self,
+        reactor: Reactor,
+        config: KeeperConfig,
+        number: int,
+        sock: socket.socket,
+        blocked: list[int],
     ) -> None:
+        self._blocked = blocked
         self._channel: Channel[WardenToKeeper, KeeperToWarden] = Channel(
             reactor, sock, self._on_message, lambda: self._stop(str(WARDEN_DIED))
         )
@@ -142,9 +148,9 @@ class _ForkedKeeper(Keeper):
     def _on_registry_error(self, text: str) -> None:
         self._send({"type": "unrecorded", "text": text})
 
-    def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:
+    def _before_spawn(self) -> Callable[[], object]:
         self._terminal.forget_step()
-        before = signal.pthread_sigmask(signal.SIG_SETMASK, attributes["blocked"])
+        before = signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
         return lambda: signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def _join_runners_group(self) -> bool:

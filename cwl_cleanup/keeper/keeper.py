@@ -7,12 +7,11 @@ import math
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ..core.messages import (
     KeeperToWarden,
     Launch,
-    ProcessAttributes,
     Start,
     StepOrder,
     StopWithRun,
@@ -84,7 +83,7 @@ class Keeper:
         self._reactor.usage, step["session"] = Usage(), self._session
         self._save(None)  # First, so that no process ever exists without a record.
         env = _environment(launch)
-        undo = self._before_spawn(message["attributes"])
+        undo = self._before_spawn()
         own_group = not (launch["shares_terminal"] and self._join_runners_group())
         try:
             self._tree = system.new_tree(self._reactor)
@@ -133,7 +132,7 @@ class Keeper:
 
     # A keeper with a process of its own overrides these.
 
-    def _before_spawn(self, attributes: ProcessAttributes) -> Callable[[], object]:
+    def _before_spawn(self) -> Callable[[], object]:
         """Take on what the tool must inherit and we cannot keep. Returns what undoes that."""
         return lambda: None
 
@@ -309,13 +308,17 @@ class Keeper:
             self._save(None)
 
 
-def tool_environment(launch: Launch) -> Env:
-    """What the tool itself gets, which behind a job script is not what we start the script with."""
-    return launch["tool_env"] or _environment(launch)
+def tool_environment(launch: Launch, names: Iterable[str] | None = None) -> Env:
+    """What the tool itself gets, which behind a job script is not what we start the script with.
+
+    With `names`, only those variables need be in it.
+    """
+    return launch["tool_env"] or _environment(launch, names)
 
 
-def _environment(launch: Launch) -> Env:
-    return {from_wire(name): from_wire(value) for name, value in launch["env"].items()}
+def _environment(launch: Launch, names: Iterable[str] | None = None) -> Env:
+    env = launch["env"]
+    return {from_wire(name): from_wire(env[name]) for name in names or env if name in env}
 
 
 def _spawn(

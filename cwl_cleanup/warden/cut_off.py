@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
-from ..core.messages import Ended, Refused, StepNews
+from ..core.messages import Ended, Launch, Refused, StepNews
 from ..core.records import CauseKind, StepRecord
 from ..core.report import Findings
 from ..core.states import Grace
@@ -66,9 +66,10 @@ class CutOffSteps:
         myself = system.process(os.getpid())
         self._session = myself.session if myself else None
 
-    def on_start(self, step: StepRecord, env: Mapping[str, str]) -> None:
-        """`env` is the tool's. It adds to the record what `reap` needs in order to ask as we do."""
+    def on_start(self, step: StepRecord, launch: Launch) -> None:
+        """It adds to the record what `reap` needs in order to ask as we do."""
         if detached.could_detach(step):
+            env = tool_environment(launch, routes.VARIABLES)
             step["variables"], step["session"] = routes.checksums(env), self._session
             if len(self._routes) < _MOST_ROUTES:
                 self._routes.add(routes.of(env, step))
@@ -97,7 +98,9 @@ class CutOffSteps:
             assert keeper.launch
             group.ending[step["id"]] = trail = detached.trail_of(step)
             group.teardown.steps[trail] = step
-            group.teardown.routes.add(routes.of(tool_environment(keeper.launch), step))
+            group.teardown.routes.add(
+                routes.of(tool_environment(keeper.launch, routes.VARIABLES), step)
+            )
             group.teardown.routes.update(routes.exported(table.below(keeper.pid), step))
         return group
 

@@ -12,7 +12,6 @@ from ..core.messages import (
     Ended,
     JobControl,
     KeeperToWarden,
-    ProcessAttributes,
     Refused,
     Signalled,
     Start,
@@ -72,8 +71,9 @@ class KeeperPool:
         self._calls = SharedCalls(reactor)
         self.cut_off = CutOffSteps(reactor, findings, self.steps, forward)
         self._is_stopping = False
-        self._attributes = system.process_attributes()
-        self._user = self._attributes.get("user")
+        self.attributes = system.process_attributes()
+        """What the next step is to inherit."""
+        self._user = self.attributes.get("user")
 
     @property
     def is_idle(self) -> bool:
@@ -93,14 +93,14 @@ class KeeperPool:
         locks: list[int] = []
         try:
             locks = copy_all(files[3:])
-            keeper = self._take(message["attributes"])
+            keeper = self._take()
         except OSError as error:
             close_all([*files, *locks])
             self._forward(refusal(message["id"], error))
             return
         keeper.step, keeper.launch, keeper.locks = message["step"], message["launch"], locks
         keeper.requested_grace = None
-        self.cut_off.on_start(keeper.step, tool_environment(keeper.launch))
+        self.cut_off.on_start(keeper.step, keeper.launch)
         self._busy[message["id"]] = keeper
         if keeper.channel:
             keeper.channel.send(message, files)
@@ -167,7 +167,8 @@ class KeeperPool:
         tree = system.new_tree(self._reactor)
         return await sweep(self._reactor, tree, name, spare, self._left_alone)
 
-    def _take(self, attributes: ProcessAttributes) -> KeeperHandle:
+    def _take(self) -> KeeperHandle:
+        attributes = self.attributes
         if attributes.get("user") != self._user:  # The tool would get privileges that were dropped.
             why = "the runner's user or groups have changed since its scope opened"
             raise PermissionError(errno.EPERM, f"{why}; open the scope afterwards")
@@ -176,10 +177,8 @@ class KeeperPool:
             if keeper.attributes == attributes:
                 return keeper
             keeper.retire()  # It would pass on a stale umask or limit.
-        if attributes != self._attributes:  # Otherwise the keepers share one copy.
-            self._attributes = attributes
         self._count += 1
-        keeper = KeeperHandle(self._count, self._attributes, self._reactor.helpers)
+        keeper = KeeperHandle(self._count, attributes, self._reactor.helpers)
         on_message = functools.partial(self._on_message, keeper)
         if not system.can_fork:
             keeper.local = Keeper(self._reactor, self._folder, keeper.number, on_message)

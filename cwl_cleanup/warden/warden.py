@@ -195,6 +195,8 @@ class Warden:
     def on_message(self, message: RunnerToWarden) -> None:
         """Do what the runner asks."""
         match message["type"]:
+            case "attributes":
+                self._pool.attributes = message["attributes"]
             case "start":
                 self._start(message, self._runner.take_files(message))
             case "stop" | "signal" | "look" | "wants-terminal":
@@ -207,6 +209,8 @@ class Warden:
                 self._teardown.resources.release(message["key"])
             case "end":
                 self._reactor.start(self._end_resources(message))
+            case "begin":
+                self._begin(message["cache"] or self._run.get("cache"))
             case "reap-colliding":
                 self._reactor.start(self._reap_colliding(message))
             case "judge":
@@ -267,14 +271,14 @@ class Warden:
         if not self._close and self._runner.is_open:
             self._cancel(Cause("timeout", f"the run reached its timeout of {timeout:g} s"))
 
-    async def _reap_colliding(self, message: ReapColliding) -> None:
-        """The runner asks this when it is about to run something."""
-        cache = message["cache"] or self._run.get("cache")
+    def _begin(self, cache: str | None) -> None:
         if not self._run.get("has_begun") or cache != self._run.get("cache"):
             self._run["has_begun"], self._run["cache"] = True, cache
             self._folder.write("run", self._run)
         if root := self._run.get("shared"):
             self._publisher.start(root)
+
+    async def _reap_colliding(self, message: ReapColliding) -> None:
         try:
             await self._dead_runs.reap_colliding(message["cache"], message["job_store"])
         finally:

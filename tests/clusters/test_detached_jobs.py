@@ -60,7 +60,8 @@ def test_grid_engine_deletes_what_is_tied_to_the_step_and_nothing_else(start_bed
 def test_another_users_job_in_the_steps_directory_is_only_named(start_bed, name, submit, cancel):
     bed = start_bed(name)
     leader, place = start(bed, "true")
-    bed.run(HEAD, *shlex.split(submit), place, root=True)
+    as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "env", "-C", "/"]
+    bed.run(HEAD, *as_nobody, *shlex.split(submit), place, root=True)
     said = terminate(bed, leader)
     (job,) = bed.jobs()
     assert f"it is another user's; to end it: {cancel} {job.id}" in said

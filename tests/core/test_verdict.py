@@ -29,5 +29,7 @@ def test_any_state_but_a_proof_is_unconfirmed(resources, jobs):
 
 def test_no_other_code_says_it():
     files = Path(cwl_cleanup.__file__).parent.rglob("*.py")
-    sayers = [f.name for f in files if re.search(r"; nothing is left running", f.read_text())]
+    sayers = [
+        f.name for f in files if re.search(r'nothing is left running"(?! may)', f.read_text())
+    ]
     assert sayers == ["report.py"]

@@ -32,7 +32,7 @@ _ENGINE = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "CONTAINER_HOST")
 _SLURM = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SBATCH_CLUSTERS")
 _GRID_ENGINE = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
 _SELECTING = (*_ENGINE, *_SLURM, *_GRID_ENGINE)
-_ALL = (*_SELECTING, "PATH", "HOME", "XDG_RUNTIME_DIR")
+VARIABLES = (*_SELECTING, "PATH", "HOME", "XDG_RUNTIME_DIR")
 _SLURM_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
@@ -54,7 +54,7 @@ def checksums(env: Mapping[str, str]) -> dict[str, str]:
 def of(env: Mapping[str, str], step: StepRecord) -> Route:
     """A home that was made for the step configures nothing, and would make each route differ."""
     own = step.get("own_directories", ())
-    return tuple((name, env[name]) for name in _ALL if env.get(name) and env[name] not in own)
+    return tuple((name, env[name]) for name in VARIABLES if env.get(name) and env[name] not in own)
 
 
 def exported(processes: Iterable[Process], step: StepRecord) -> list[Route]:
@@ -66,7 +66,7 @@ def exported(processes: Iterable[Process], step: StepRecord) -> list[Route]:
 
 def our_own() -> Route:
     """For when no tool's is known."""
-    return tuple((name, os.environ[name]) for name in _ALL if os.environ.get(name))
+    return tuple((name, os.environ[name]) for name in VARIABLES if os.environ.get(name))
 
 
 def as_in_a_job(env: Mapping[str, str]) -> list[Mapping[str, str]]:

@@ -53,7 +53,7 @@ def _execute(
     if not run.info["leader"]:
         name = unquote(os.path.basename(urlsplit(process.tool.get("id", "")).path))
         run.describe(name or "run", resume=_how_to_resume(runtime))
-    run.reap_colliding(cache=runtime.cachedir)
+    run.begin(cache=runtime.cachedir)
     made, runtime = _new_scratch(run, runtime), runtime.copy()
     execution = Execution(run, made)
     if run.settings.fail_fast:

@@ -40,7 +40,7 @@ def _main(original: Callable[..., int], *args: Any, **kwargs: Any) -> int:
 
 def _enter(original: Callable[..., Any], toil: Any) -> Any:
     if (run := _leading.get()) and toil.options.jobStore:
-        run.reap_colliding(job_store=mailbox.absolute(toil.options.jobStore))
+        run.begin(job_store=mailbox.absolute(toil.options.jobStore))
     entered = original(toil)
     if signal_handling.active:
         signal_handling.active.reclaim(signal.SIGTERM)

@@ -18,6 +18,8 @@ from support import (
     wait_after_exit,
 )
 
+from conformance.harness import Trial
+
 TMUX = "tmux -S {home}/sock -f /dev/null"
 GATE = "touch {home}/mark.ready.1; read word <{home}/gate"
 TWO_STEPS = """
@@ -157,3 +159,15 @@ def test_an_agent_is_spared_only_if_it_could_be_shared(trial, agent):
     assert outcome.status == 0, outcome.stderr
     assert [process.name.endswith("-agent") for process in outcome.left] == [True] * stays
     assert next(trial.directory.glob("cache/*.status")).read_text() == "success"
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_an_ssh_agent_that_hides_its_socket_from_its_user(ordinary_user, is_shared):
+    needs("ssh-agent")
+    with Trial(ordinary_user) as trial:
+        # Debian's is setgid, so it never sees TMPDIR. A copy is as conda's build would be.
+        script = 'cat "$(command -v ssh-agent)" >ssh-agent; chmod +x ssh-agent; '
+        script += f"TMPDIR={trial.env['HOME']} " * is_shared + "./ssh-agent"
+        outcome = trial.start([*RUN, "cwltool", tool(trial, script)]).wait()
+        assert outcome.status == 0, outcome.stderr
+        assert [process.name for process in outcome.left] == ["ssh-agent"] * is_shared

@@ -177,7 +177,7 @@ def test_a_submission_that_timed_out_is_named_while_the_listing_may_lag(
 ):
     slurm.write("squeue", "true")
     record = {**slurm.submit("11", age=age), "id": None, "timed_out": timed_out}
-    outcome, _ = end(trial, {"a": record})
+    outcome, _ = end(trial, {"a": record, "b": slurm.submit("12")})
     assert (outcome["state"], outcome["spared"]) == ("gone", [record["name"]] * is_named)
 
 
