@@ -6,6 +6,8 @@ set -eu
 D=$1/debian13; [ ! -e "$D/ready" ] || exit 0
 mkdir -p "$D"; rm -rf --one-file-system "$D/root"
 # In a mount namespace, so that a debootstrap that is cut short leaves no /proc or /dev mounted.
+# HTCondor needs python3-cffi-backend by a virtual name, which debootstrap does not resolve.
 unshare --mount debootstrap --variant=minbase \
-  --include=slurmctld,slurmd,slurm-client,munge,condor,podman,runc,uidmap,iproute2,procps trixie "$D/root"
+  --include=slurmctld,slurmd,slurm-client,munge,condor,podman,runc,uidmap,iproute2,procps,python3-cffi-backend \
+  trixie "$D/root"
 touch "$D/ready"
