@@ -128,8 +128,9 @@ def test_a_run_that_clears_up_by_itself_leaves_no_follow_up(start_bed, flags):
     wait_for(lambda: work.notices() and (flags or timers(bed)), "the container")
     bed.run(HEAD, "scancel", job)
     assert is_cleared(bed, but=[FILE])
-    listing = bed.run(HEAD, "squeue", "-h", "-t", "all", "-o", "%T %N %j").stdout.splitlines()
-    ours = [line.split()[:-1] for line in listing if "cwl-cleanup-reap" in line]
+    listing = bed.run(HEAD, "squeue", "-h", "-t", "all", "-o", "%A %T %N %j").stdout.splitlines()
+    rows = (line.split() for line in listing if "cwl-cleanup-reap" in line)
+    ours = [row[1:-1] for row in rows if int(row[0]) > int(job)]  # The rest are earlier tests'.
     assert ours == ([] if flags else [["CANCELLED"]] * 2)
     assert work.notices() == {"nap01": 1}
 

@@ -38,8 +38,9 @@ def test_ps_shows_the_pod_and_a_cancel_spares_another_runs(start_bed):
     leader = lead(bed, work)
     (ours,) = bed.jobs()
     runs = json.loads(bed.run(HEAD, "cwl-cleanup", "ps", "--json").stdout)["runs"]
-    shown = [job for run in runs for job in run["batch_jobs"]]
-    assert shown == [{"scheduler": "kubernetes", "id": ours.name}]
+    (shown,) = (job for run in runs for job in run["batch_jobs"])
+    assert (shown["scheduler"], shown["id"]) == ("kubernetes", ours.name)
+    assert "nap01" in shown["step"]
     pause = ["--image=localhost/pause:1", "--labels=toil_run=toil-another"]
     bed.run(HEAD, "kubectl", "run", "bystander", *pause)
     leader.signal(signal.SIGTERM)

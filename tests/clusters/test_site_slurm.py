@@ -74,8 +74,11 @@ def test_reap_leaves_alone_the_job_that_has_our_old_id(start_bed):
     for path in (bed.directory / "state").glob("job_state*"):
         path.unlink()
     bed.run(HEAD, "sh", "-c", "slurmctld -c </dev/null >/dev/null 2>&1", root=True)
-    theirs = bed.run(HEAD, "sbatch", "--parsable", "--hold", "-J", "my-thesis", "--wrap=true")
-    assert theirs.stdout.strip() == ours.id
+    submit = ["sbatch", "--parsable", "--hold", "-J", "my-thesis", "--wrap=true"]
+    # Earlier tests have used some ids, and the controller now begins again.
+    while int(theirs := bed.run(HEAD, *submit).stdout.strip()) < int(ours.id):
+        bed.run(HEAD, "scancel", theirs)
+    assert theirs == ours.id
     bed.run(HEAD, "cwl-cleanup", "reap")
     assert [job.name for job in bed.jobs()] == ["my-thesis"]
 
