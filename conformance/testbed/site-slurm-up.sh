@@ -8,7 +8,7 @@
 set -eu
 C=$(realpath -m "$1/${BED:-site-slurm}"); mkdir -p "$C"; N=2
 . "$(dirname "$0")/hosts.sh"; hosts_down; hosts_prepare "$N"
-rm -rf "$C/state" "$C/spool" "$C"/munge.sock* "$C"/*.log; mkdir -p "$C/state" "$C/spool"
+rm -rf "$C/state" "$C/spool" "$C"/*.log; mkdir -p "$C/state" "$C/spool"
 [ -f "$C/munge.key" ] || (umask 077; head -c 128 /dev/urandom >"$C/munge.key")
 echo "unset SLURM_CONF" >"$C/env"; E=$C/etc/slurm; mkdir -p "$E"
 echo CgroupPlugin=cgroup/v1 >"$E/cgroup.conf"
@@ -18,7 +18,7 @@ ClusterName=bed
 SlurmctldHost=head(10.77.0.254)
 SlurmUser=root
 AuthType=auth/munge
-AuthInfo=socket=$C/munge.sock
+AuthInfo=socket=/run/munge.sock
 StateSaveLocation=$C/state
 SlurmdSpoolDir=$C/spool/%n
 SlurmctldPidFile=/run/slurmctld.pid
@@ -47,8 +47,10 @@ PartitionName=main Nodes=ALL Default=YES LLN=YES MaxTime=INFINITE PriorityTier=1
 PartitionName=urgent Nodes=ALL MaxTime=INFINITE PriorityTier=2 PreemptMode=OFF
 X
 for i in $(seq "$N"); do echo "NodeName=n$i NodeAddr=10.77.0.$i CPUs=2 RealMemory=16000"; done >>"$E/slurm.conf"
-host head "munged -f --socket $C/munge.sock --key-file $C/munge.key --pid-file /run/munge.pid --log-file $C/munge.log --seed-file $C/munge.seed; slurmctld -D"
-for i in $(seq "$N"); do host "n$i" "$ENGINE && until [ -S $C/munge.sock ]; do sleep 0.05; done && slurmd -D -N n$i"; done
+# Each host has its own munged, because Slurm takes a job's submit host from that daemon's credential.
+munge="munged -f --socket /run/munge.sock --key-file $C/munge.key --pid-file /run/munge.pid --log-file /run/munge.log --seed-file /run/munge.seed"
+host head "$munge; slurmctld -D"
+for i in $(seq "$N"); do host "n$i" "$munge; $ENGINE && slurmd -D -N n$i"; done
 touch "$C/go"
 for _ in $(seq 480); do
   sleep 0.25; [ "$("$C/on" head sinfo -h -N -p main -o %t 2>/dev/null | grep -cx idle)" = "$N" ] && exit 0
