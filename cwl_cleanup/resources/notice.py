@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..core.records import NoticeRecord, StoredIdentity
@@ -55,8 +56,19 @@ def new_record(seconds: float) -> NoticeRecord:
 class Notice:
     """Chooses the targets of each round of signals, and writes them into a step's record."""
 
-    def __init__(self, record: NoticeRecord, name: str, outside: OutsideSignal | None) -> None:
-        """`name` is the notify signal. The record may be one that a dead keeper began."""
+    def __init__(
+        self,
+        record: NoticeRecord,
+        name: str,
+        outside: OutsideSignal | None,
+        was_sent_to: Callable[[Process], bool] = lambda process: False,
+    ) -> None:
+        """`name` is the notify signal. The record may be one that a dead keeper began.
+
+        A signal to a group also reaches a child that was born between our look and that signal.
+        `was_sent_to` knows of those, which would otherwise be notified again.
+        """
+        self._was_sent_to = was_sent_to
         self._record = record
         self._name = name
         self._outside = outside
@@ -78,6 +90,9 @@ class Notice:
 
     def later_round(self, processes: list[Process], is_half_over: bool) -> dict[str, list[Process]]:
         """Those that have become due, because a handler has gone or half of the time has."""
+        for process in filter(self._was_sent_to, processes):
+            if process.identity not in self._notified:
+                self._note(process, process.catches(self._name) and not is_shell(process))
         present = {process.identity for process in processes}
         has_one_gone = not self._handlers <= present
         self._handlers &= present
@@ -106,6 +121,8 @@ class Notice:
         return {self._name: targets} if targets else {}
 
     def _was_reached(self, process: Process) -> bool:
+        if self._was_sent_to(process):
+            return True
         outside = self._outside
         is_reached = outside and (outside.reached_all or process.group == outside.group)
         return bool(outside and is_reached and not process.ignores(outside.name))

@@ -157,6 +157,10 @@ class Tree(ABC):
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
         """Send the named signal once to each target and to no other. Says what was sent."""
 
+    def was_notified_with_group(self, process: Process) -> bool:
+        """Whether `notify` has reached it, perhaps without having it among its targets."""
+        return False
+
     @abstractmethod
     def kill(self, targets: list[Process], others: list[Process]) -> list[Process]:
         """Returns those that we were not allowed to kill."""

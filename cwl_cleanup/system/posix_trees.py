@@ -25,6 +25,8 @@ class PosixTree(Tree):
         self._system = system
         self._reactor = reactor
         self._groups: set[int] = set()
+        self._notified_groups: dict[int, int] = {}
+        """With the pid that was the newest at the time."""
         self._mark: int | None = None
         self._first = 0
 
@@ -43,16 +45,23 @@ class PosixTree(Tree):
         return self._system.processes() + [p._replace(parent=os.getpid()) for p in ours]
 
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
-        self._send(targets, others, name)
+        # This comes before the signal, since a child that a handler starts has not been notified.
+        newest = self._system.newest_pid() or 0
+        self._notified_groups |= dict.fromkeys(self._send(targets, others, name), newest)
         self._send(targets, others, "SIGCONT")  # a stopped process cannot run its handler
         return name
+
+    def was_notified_with_group(self, process: Process) -> bool:
+        newest = self._notified_groups.get(process.group, 0)
+        return 0 <= newest - process.pid < _MOST_NEW_PIDS
 
     def kill(self, targets: list[Process], others: list[Process]) -> list[Process]:
         self._send(targets, others, "SIGKILL")
         # A signal to a group succeeds if any one member gets it, so ask about each.
         return [p for p in targets if self._system.send_signal(p, "SIGKILL") == DENIED]
 
-    def _send(self, targets: list[Process], others: list[Process], name: str) -> None:
+    def _send(self, targets: list[Process], others: list[Process], name: str) -> set[int]:
+        """Returns the groups that got the signal as a whole."""
         # A process may fork between our look and our signal. Only a signal to its group reaches
         # that child, so we signal every group that holds none of the `others`.
         ours = self._groups | {process.pid for process in targets}
@@ -67,6 +76,7 @@ class PosixTree(Tree):
                 reached.add(process.group)
                 continue
             self._system.send_signal(process, name)
+        return reached
 
 
 class AdoptingTree(PosixTree):

@@ -125,7 +125,7 @@ class Processes(Resource):
             record["since"], record["until"] = time.time(), time.time() + max(0, grace() - now)
         began = now - max(0, time.time() - record["since"])
         self._half_over = lambda: (began + grace()) / 2
-        self._notice = Notice(record, name, self.outside)
+        self._notice = Notice(record, name, self.outside, self._tree.was_notified_with_group)
         targets = {} if goes_on else self._notice.first_round(found)
         if self.outside and (self.outside.group or self.outside.reached_all):
             self.note(f"{self.outside.name} from outside")

@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support import RUN, ended, kill_all_of_ours, no_engines, reports, terminated
+from support import RUN, ended, kill_all_of_ours, no_engines, python, reports, terminated
 
 # A tree of processes, each of which writes down every signal that it gets, and when. The argument
 # says how each of them, from the top down, answers: it `stays`, or `leaves` when the file `go` is
@@ -44,6 +44,45 @@ def log(trial):
 
 def events(trial):
     return [f"{depth} {what}" for depth, what, _ in log(trial)]
+
+
+# The keeper's own code. Its look at the tree is out of date by the time that it sends the signal,
+# as when it was stopped or starved in between.
+AFTER_A_STALE_LOOK = """
+    import os, subprocess, sys
+    from cwl_cleanup.core.settings import Settings
+    from cwl_cleanup.core.states import Grace
+    from cwl_cleanup.core.steps import StepSpec
+    from cwl_cleanup.system import system
+    from cwl_cleanup.system.reactor import Reactor
+    from cwl_cleanup.teardown.step import StepTeardown
+
+    async def keep():
+        tree = system.new_tree(reactor)
+        script = 'read _; exec "$0" -S tree.py "dies stays"'
+        child = tree.spawn(["sh", "-c", script, sys.executable], None, True, stdin=subprocess.PIPE)
+        seen = tree.members()
+        child.stdin.close()
+        await reactor.until(lambda: os.path.exists("mark.ready.1"), every=0.01)
+        await tree.notify(seen, [], "SIGTERM")
+        await reactor.until(lambda: os.path.exists("signals") and child.returncode, every=0.01)
+        step = StepSpec.tool(Settings()).to_record(1, "tool")
+        teardown = StepTeardown(reactor, tree, step, None, lambda findings: None)
+        teardown.notified = seen
+        await teardown.run(Grace(reactor.clock, 1), unfinished=True)
+
+    if os.fork():  # A keeper changes its group, which the leader of a session may not.
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    reactor = Reactor()
+    system.become("keeper", reactor, lambda name: None)
+    reactor.run(keep())
+"""
+
+
+def test_a_child_that_was_born_between_the_look_and_the_signal_is_notified_once(trial):
+    trial.write("tree.py", TREE)
+    ended(python(trial, AFTER_A_STALE_LOOK))
+    assert events(trial) == ["1 SIGTERM"]
 
 
 def test_a_handlers_descendants_wait_until_it_has_gone(trial):
