@@ -27,7 +27,7 @@ def on_hosts(bed: Cluster) -> list[Leftover]:
         for process in processes
     ]
     for host in bed.hosts():
-        left += [Leftover(FILE, path.name, host) for path in files(bed.tmp(host), SCRATCH)]
+        left += [Leftover(FILE, path.name, host) for path in files(bed.scratch(host), SCRATCH)]
     for host, names in bed.containers().items():
         left += [Leftover(CONTAINER, name, host) for name in names]
     return left

@@ -68,7 +68,7 @@ class Workload:
         while it runs: that links the log into the home, where it outlasts the directory.
         """
         for host in self._bed.hosts():
-            for log in files(self._bed.tmp(host), "*.events"):
+            for log in files(self._bed.scratch(host), "*.events"):
                 with contextlib.suppress(FileExistsError, FileNotFoundError):
                     os.link(log, self._logs / log.stem)
         logs = {path.name: path.read_text().split() for path in sorted(self._logs.glob("nap*"))}
@@ -89,7 +89,8 @@ class Workload:
         (self._logs / "finish").touch()
 
 
-def files(root: Path, pattern: str) -> list[Path]:
+def files(roots: list[Path], pattern: str) -> list[Path]:
     """Like `rglob`, which may raise when a directory is removed during the search."""
-    found = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+    folders = (entry for root in roots for entry in os.walk(root))
+    found = (Path(folder, name) for folder, _, names in folders for name in names)
     return [path for path in found if path.match(pattern)]

@@ -81,6 +81,10 @@ class Cluster(Engine):
         """That host's /tmp, as seen from outside."""
         return self.directory / "tmp" / host
 
+    def scratch(self, host: str) -> list[Path]:
+        """Where the jobs on that host have their temporary directories, as seen from outside."""
+        return [self.tmp(host)]
+
     # Starting and stopping.
 
     @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """The schedulers of Debian 13. `conformance/newer-debian.sh` runs the endings on them."""
 
+from pathlib import Path
+
 from .cluster import HEAD, Job, PythonEnvironment
 from .sites import Site, SiteSlurm
 
@@ -27,6 +29,9 @@ class HtCondor(OnDebian13):
 
     def flags(self, runner: str) -> list[str]:
         return ["--batchSystem=htcondor", *super().flags(runner)]
+
+    def scratch(self, host: str) -> list[Path]:
+        return [*super().scratch(host), self.directory / "local" / host / "execute"]
 
     def jobs(self) -> list[Job]:
         columns = ("ClusterId", "JobStatus", "RemoteHost")
