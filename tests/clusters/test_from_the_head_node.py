@@ -32,7 +32,7 @@ def ask(bed, *words):
 
 
 def parts(bed, node):
-    return files(bed.tmp(node), "part.bam")
+    return files(bed.scratch(node), "part.bam")
 
 
 @pytest.mark.in_ci
