@@ -121,11 +121,8 @@ class _Scratch(Removal):
 
     def _remove(self, path: str, swept: Swept, progress: Progress) -> None:
         progress(path)
-        with contextlib.suppress(OSError):  # The full removal meets the same error, and reports it.
-            if delete(path, Proof.EMPTY):  # Most are empty, and need no search.
-                swept["removed"] += 1
-                return
-        nested = keep_nested(path, self._record["move_kept_to"], progress)
+        move_to = self._record["move_kept_to"]
+        nested = keep_nested(path, move_to, progress) if holds_anything(path) else []
         swept["kept"] += nested
         remove(path, Proof.OWN_DIRECTORY, swept, sparing(nested, progress))
 

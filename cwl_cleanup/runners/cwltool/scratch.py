@@ -25,7 +25,7 @@ from ...resources.files import notes
 from ...resources.files.removal import keep_nested, sparing
 from ...resources.files.scratch import Holds, Removes, ScratchRecord, Series, existing, path_in
 from ...system import system
-from ...system.deletion import Proof, delete
+from ...system.deletion import Proof
 from ...system.file_trees import Trees, holds_anything
 from .. import patching
 from ..module_proxy import ModuleProxy
@@ -122,8 +122,7 @@ class Scratch:
         """
         with contextlib.suppress(IndexError):  # Another step's thread may take the last one.
             while path := self._empty.popleft():
-                with contextlib.suppress(OSError):  # `clear` tries again, and reports a failure.
-                    delete(path, Proof.EMPTY)
+                self.run.delete(path, Proof.EMPTY)
 
     def remove(self, path: str, proof: Proof) -> None:
         """Remove a directory of ours, except for what a nested run keeps in it."""
@@ -241,9 +240,8 @@ def remove_intermediate(directory: str) -> bool:
     """
     if (scratch := _current()) is None:
         return False
-    with contextlib.suppress(OSError):
-        if delete(directory, Proof.EMPTY):
-            return True
+    if scratch.run.delete(directory, Proof.EMPTY):
+        return True
     if has_nested := any(notes.find(directory)):
         scratch.remove(directory, Proof.AS_STOCK)
     return has_nested
