@@ -1,7 +1,7 @@
 """How a nested run tells the runs around it which directories hold its steps' outputs.
 
 It usually works inside a directory of the outer step, which the outer run removes. The two may
-have different registries, so it leaves a note beside each output directory. It does so when the
+have different registries, so it leaves a note beside each output directory. It does so before the
 step starts, because the outer run may kill it before it can say what it keeps.
 
 A note is only evidence: it spares a directory. Every function here blocks.

@@ -45,6 +45,8 @@ class Series(TypedDict):
 class ScratchRecord(ResourceRecord):
     """`journal` is a file with a line of JSON for each step that started: its name and directory.
 
+    A line with no name comes before a note for an outer run, whose step may then never start.
+
     Under Toil, `job_outputs` is where the step's outputs wait to be uploaded, and `move_kept_to`
     is outside the directory that Toil will remove.
     """
@@ -136,7 +138,8 @@ class _Scratch(Removal):
             return os.path.join(real_parent(parent), name) if is_plain else os.path.realpath(path)
 
         record = self._record
-        steps = {real(directory): name for name, directory in _read_journal(record["journal"])}
+        journal = {real(directory): name for name, directory in _read_journal(record["journal"])}
+        steps = {path: name for path, name in journal.items() if name is not None}
         own: dict[str, Removes] = {}
         for series in record["series"]:
             progress(series["prefix"])
@@ -146,7 +149,7 @@ class _Scratch(Removal):
                     own[record["job_outputs"]] = "nothing" if steps else "empty"
         unfinished = {real(k["path"]): k for k in self._context.findings.kept if not k["finished"]}
 
-        for path in {**steps, **own}:
+        for path in {**journal, **own}:
             progress(path)
             step = unfinished[path]["step"] if path in unfinished else steps.get(path)
             finished = path in steps and path not in unfinished
@@ -180,10 +183,10 @@ def _place(record: ScratchRecord) -> str:
     return f"scratch in {', '.join(parents)}"
 
 
-def _read_journal(path: str | None) -> Iterator[tuple[str, str]]:
+def _read_journal(path: str | None) -> Iterator[tuple[str | None, str]]:
     """Each step's name and directory. A line that a full disk tore only costs us a name."""
     with contextlib.suppress(OSError), open(path or "", "rb") as journal:
         for line in journal:
             with contextlib.suppress(ValueError, TypeError):
                 name, directory = json.loads(line)
-                yield str(name), os.fspath(directory)
+                yield None if name is None else str(name), os.fspath(directory)

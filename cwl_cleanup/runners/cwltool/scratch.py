@@ -149,9 +149,17 @@ class Scratch:
             except OSError as error:
                 self.run.warn(printable(f"the outer run may remove {directory} ({error})"))
 
+    def before_step(self, name: str, directory: str) -> None:
+        """A tool may write, and its run be cut off, before we hear that it has started."""
+        if self._leaves_notes:
+            self._add_to_journal(None, directory)
+            self.note_for_outer_run(name, directory, finished=False)
+
     def note_step(self, name: str, directory: str) -> None:
         """Write down whose output directory this is, once that step has started."""
-        self.note_for_outer_run(name, directory, finished=False)
+        self._add_to_journal(name, directory)
+
+    def _add_to_journal(self, name: str | None, directory: str) -> None:
         with self._lock, contextlib.suppress(OSError):
             if self._journal is None and self._registration:
                 path = self.run.private_file(f"steps-{self._registration.key}.jsonl")

@@ -166,7 +166,14 @@ class ToolStep:
         spec = self.spec._replace(outputs=files, locks=self._hold_cache(files["in_place"]))
         if options.get("env") is None:  # It is a job script.
             spec = spec._replace(tool_env=dict(self._env))
-        self.process = execution.run.spawn(spec, argv, **options)
+        if execution.scratch:
+            execution.scratch.before_step(job.name, job.outdir)
+        try:
+            self.process = execution.run.spawn(spec, argv, **options)
+        except (OSError, ValueError):  # It did not start, so it has left nothing unfinished.
+            if execution.scratch:
+                execution.scratch.note_for_outer_run(job.name, job.outdir, finished=True)
+            raise
         if execution.scratch:
             execution.scratch.note_step(job.name, job.outdir)
         execution.running.add(self.process)

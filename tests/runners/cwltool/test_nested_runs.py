@@ -1,6 +1,7 @@
 """What a run inside a step keeps survives the outer run, which reports it and can prune it."""
 
 import signal
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,49 @@ def test_an_outer_step_that_goes_on_to_succeed(trial, flag):
     script = cancelled_by_its_step(trial, f"{CWLTOOL} {flag} {inner(trial)}")
     assert "for a nested run, kept the output of step one" in ended(start(trial, script)).stderr
     assert_kept_until_pruned(trial)
+
+
+def held_at_the_start_of_step_two(trial, is_started):
+    """A command for a runner that is so slow that the cancel finds it still starting that step."""
+    source = f"""
+        import time
+        from cwl_cleanup.client.run import Run
+
+        def spawn(run, spec, *arguments, original=Run.spawn, **options):
+            if spec.name != "two" or {is_started}:
+                process = original(run, spec, *arguments, **options)
+            if spec.name == "two":
+                {is_started} or open("{trial.mark}.ready.1", "w").close()
+                time.sleep(1000)
+            return process
+
+        Run.spawn = spawn
+    """
+    site = trial.mkdir("site")
+    (site / "sitecustomize.py").write_text(textwrap.dedent(source))
+    return f"PYTHONPATH={site} {CWLTOOL}"
+
+
+def test_a_step_that_writes_before_its_runner_hears_that_it_has_started(trial):
+    nested = f"{held_at_the_start_of_step_two(trial, True)} --cachedir=cache {inner(trial)}"
+    ended(start(trial, cancelled_by_its_step(trial, nested)))
+    assert_kept_until_pruned(trial)
+
+
+def test_a_step_that_is_cancelled_before_it_starts_leaves_no_note(trial):
+    cache = trial.directory / "cache"
+    nested = f"{held_at_the_start_of_step_two(trial, False)} --cachedir={cache} {inner(trial)}"
+    ended(start(trial, cancelled_by_its_step(trial, nested)))
+    (finished,) = cache.glob("*/finished.txt")
+    assert [note.name for note in cache.glob(".*")] == [f".{finished.parent.name}.cwl-cleanup-kept"]
+
+
+def test_the_staged_files_of_a_step_that_cannot_start_are_not_kept(trial):
+    staged = {"InitialWorkDirRequirement": {"listing": [{"entryname": "staged", "entry": "text"}]}}
+    document = tool(trial, "", "one.cwl", baseCommand="no-such-command", requirements=staged)
+    script = f"{CWLTOOL} --cachedir=cache {document}; touch {trial.mark}.ready.1"
+    assert "'no-such-command' not found" in ended(start(trial, script)).stderr
+    assert not list(trial.tmp.iterdir())
 
 
 def test_an_outer_time_limit(trial):
