@@ -58,6 +58,7 @@ def protect_command(chosen: Settings, name: str | None, command: list[str]) -> N
     from .runners import protection
     from .system import system
 
+    collector.expect_imports()
     run = enable_with(chosen, name, system.inheritable_files())
     is_called = False
 

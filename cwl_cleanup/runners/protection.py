@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -31,7 +32,9 @@ def _refuse(problem: str) -> None:
 _on_problem: Callable[[str], object] = _refuse
 
 
-def install(on_problem: Callable[[str], object] | None = None) -> None:
+def install(
+    on_problem: Callable[[str], object] | None = None, parts: Sequence[Part] = needs.PARTS
+) -> None:
     """Patch the runners, once. Any thread may call it.
 
     If a runner cannot be protected, this raises CleanupError. So does its import, if that comes
@@ -41,8 +44,8 @@ def install(on_problem: Callable[[str], object] | None = None) -> None:
     with _installing:
         _on_problem = on_problem or _on_problem
         if not _is_installed:
-            for name in dict.fromkeys(part.when for part in needs.PARTS if part.when):
-                patching.when_imported(name, _protect)
+            for name in dict.fromkeys(part.when for part in parts if part.when):
+                patching.when_imported(name, functools.partial(_protect, parts))
             _is_installed = True
     if problem:
         _on_problem(problem)
@@ -76,10 +79,10 @@ def name_missed_imports(run: Run) -> None:
         run.add_findings({"resources": [doubt], "spared": [], "kept": []})
 
 
-def _protect(module: ModuleType) -> None:
+def _protect(parts: Sequence[Part], module: ModuleType) -> None:
     global problem
     if problem is None:
-        found = _check_and_patch([part for part in needs.PARTS if part.when == module.__name__])
+        found = _check_and_patch([part for part in parts if part.when == module.__name__])
         problem = problem or found
     if problem and open_runs():
         _on_problem(problem)

@@ -10,6 +10,7 @@ from . import checks, cwltool, toil
 from .entries import Need
 
 PARTS = (*cwltool.PARTS, *toil.PARTS)
+WORKER_PARTS = tuple(part for part in PARTS if part not in toil.LEADER_ONLY)
 
 
 def describe(need: Need, problem: str) -> str:

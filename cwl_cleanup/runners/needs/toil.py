@@ -42,6 +42,38 @@ KUBERNETES = part(
     reads("kubernetes.client:Configuration", "host"),
 )
 
+# A worker leaves these out, because importing `toil.leader` would add 0.15 s to every job.
+LEADER_ONLY = (
+    part(
+        "`fail_fast` on a Toil that has no such option",
+        (),
+        _RUNNER,
+        wraps("toil.leader:Leader.processTotallyFailedJob", "self job_id"),
+        reads("toil.leader:Leader", "config jobStore toilState recommended_fail_exit_code"),
+        reads("toil.toilState:ToilState", "get_job"),
+        calls(
+            "toil.exceptions:FailedJobsException.__init__", "self job_store failed_jobs exit_code"
+        ),
+        patches="toil.fail_fast>toil.leader",
+    ),
+    part(
+        "the service manager does not delay the exit",
+        (),
+        _RUNNER,
+        replaces("toil.serviceManager:throttle"),
+        wraps("toil.serviceManager:ServiceManager.shutdown"),
+        patches="toil.sleepers>toil.serviceManager",
+    ),
+    part(
+        "the log collector does not delay the exit",
+        (),
+        _RUNNER,
+        replaces("toil.statsAndLogging:time"),
+        wraps("toil.statsAndLogging:StatsAndLogging.shutdown"),
+        patches="toil.sleepers>toil.statsAndLogging",
+    ),
+)
+
 PARTS = (
     part("the CWL runner can be found", (1,), "toil", exists(_RUNNER)),
     part(
@@ -122,34 +154,7 @@ PARTS = (
     ),
     GRID,
     KUBERNETES,
-    part(
-        "`fail_fast` on a Toil that has no such option",
-        (),
-        _RUNNER,
-        wraps("toil.leader:Leader.processTotallyFailedJob", "self job_id"),
-        reads("toil.leader:Leader", "config jobStore toilState recommended_fail_exit_code"),
-        reads("toil.toilState:ToilState", "get_job"),
-        calls(
-            "toil.exceptions:FailedJobsException.__init__", "self job_store failed_jobs exit_code"
-        ),
-        patches="toil.fail_fast>toil.leader",
-    ),
-    part(
-        "the service manager does not delay the exit",
-        (),
-        _RUNNER,
-        replaces("toil.serviceManager:throttle"),
-        wraps("toil.serviceManager:ServiceManager.shutdown"),
-        patches="toil.sleepers>toil.serviceManager",
-    ),
-    part(
-        "the log collector does not delay the exit",
-        (),
-        _RUNNER,
-        replaces("toil.statsAndLogging:time"),
-        wraps("toil.statsAndLogging:StatsAndLogging.shutdown"),
-        patches="toil.sleepers>toil.statsAndLogging",
-    ),
+    *LEADER_ONLY,
     # Older releases lack these, so the code that uses them asks first.
     part("`fail_fast` is Toil's own option", (), None, reads(_CONFIG, "stop_on_first_failure")),
     part(

@@ -34,7 +34,7 @@ from ...resources.epilogues import EpilogueRecord
 from ...system import system, threads
 from ...system.background import Background
 from ...system.registry_access import run_state
-from .. import MAIN_MODULES, collector, patching, protection
+from .. import MAIN_MODULES, collector, needs, patching, protection
 from . import acknowledge
 from .lease import Lease
 from .mailbox import Mailbox, absolute
@@ -99,10 +99,13 @@ class Worker:
         global _worker
         if self._config["registry"]:
             os.environ.setdefault("CWL_CLEANUP_DIR", self._config["registry"])
+        collector.expect_imports()
         patch()
         self._directory.patch()
         # Not before, because cwltool reads variables as it loads, and Toil has yet to set them.
-        patching.when_imported(MAIN_MODULES["toil"], lambda runner: protection.install())
+        patching.when_imported(
+            MAIN_MODULES["toil"], lambda runner: protection.install(parts=needs.WORKER_PARTS)
+        )
         patching.when_imported(MAIN_MODULES["toil"], collector.skip_imports)
         _worker = self
         self._handling.interruptible = False  # Outside a job's body, Toil is committing.

@@ -127,3 +127,20 @@ def test_a_cancel_does_not_wait_for_toils_threads_to_finish_their_sleep(trial, t
     run.wait_until(lambda: len(list(trial.directory.glob("mark.asleep.*"))) == 2, "both asleep")
     terminated(run)
     assert not (trial.directory / "store").exists(), "the leader had to be forced out"
+
+
+@pytest.mark.parametrize("program", ["_toil_worker", "toil-cwl-runner"])
+def test_a_job_pays_for_no_leaders_modules_and_garbage_is_collected_as_usual(trial, toil, program):
+    source = f"""
+        import atexit, gc, os
+        usual = gc.get_threshold()
+
+        @atexit.register
+        def tell():
+            with open("{trial.directory}/told", "a") as told:
+                print("toil.leader" in sys.modules, gc.get_threshold() == usual, file=told)
+    """
+    env = injected(trial, program, source)
+    ended(trial.start([*RUN, toil, *SMALL, tool(trial, "true")], env=env))
+    told = (trial.directory / "told").read_text().splitlines()
+    assert told[-1] == f"{program == 'toil-cwl-runner'} True"
