@@ -98,10 +98,20 @@ def test_a_terminal_multiplexers_server_is_spared_and_named(trial, script, name)
     assert run.processes(name)
 
 
-@pytest.mark.parametrize("grace", ["0", "0.3"])
-def test_pythons_resource_tracker_outlives_the_tool_and_removes_its_memory(trial, grace):
+# The tracker closes its pipe, warns, and only then removes what is left.
+SLOW_TO_TIDY_UP = """
+import time, warnings
+warnings.warn = lambda text, warn=warnings.warn: (time.sleep(1), warn(text))
+"""
+
+
+@pytest.mark.parametrize(("grace", "is_slow"), [("0", False), ("0.3", False), ("0", True)])
+def test_pythons_resource_tracker_outlives_the_tool_and_removes_its_memory(trial, grace, is_slow):
+    site = trial.mkdir("site")
+    (site / "sitecustomize.py").write_text(SLOW_TO_TIDY_UP * is_slow)
     source = (
-        "import signal; from multiprocessing import shared_memory as m; "
+        "import os, signal; from multiprocessing import shared_memory as m; "
+        f"os.environ.update(PYTHONPATH='{site}'); "
         "signal.signal(signal.SIGTERM, signal.SIG_IGN); "
         "print(m.SharedMemory(create=True, size=1).name, flush=True); signal.pause()"
     )

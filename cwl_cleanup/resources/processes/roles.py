@@ -12,7 +12,7 @@ from collections.abc import Container
 
 from ...core.records import StepRecord
 from ...system import launch, system
-from ...system.interface import Process
+from ...system.interface import Identity, Process
 from ..batch import launchers
 from ..containers.clients import is_client
 from .names import matches
@@ -46,13 +46,18 @@ _CONTAINER_HELPERS = (
 Roles = defaultdict[Treatment, list[Process]]
 
 
-def assign(members: list[Process], step: StepRecord, spared: Container[Process] = ()) -> Roles:
-    """Sort a tree's members, which must come parents first."""
+def assign(
+    members: list[Process],
+    step: StepRecord,
+    spared: Container[Process] = (),
+    helpers: Container[Identity] = (),
+) -> Roles:
+    """Sort a tree's members, which must come parents first. `helpers` are from the last look."""
     roles: Roles = defaultdict(list)
     inherited: dict[int, Treatment] = {}
     for process in members:
         role = SPARED if process in spared else inherited.get(process.parent)
-        role = role or _own_role(process, step)
+        role = role or _own_role(process, step, process.identity in helpers)
         roles[role].append(process)
         # The command of `salloc` runs here, and is no part of the client.
         if role in (ENGINE, NESTED) and process.name != launchers.SALLOC:
@@ -60,7 +65,7 @@ def assign(members: list[Process], step: StepRecord, spared: Container[Process] 
     return roles
 
 
-def _own_role(process: Process, step: StepRecord) -> Treatment:
+def _own_role(process: Process, step: StepRecord, was_helper: bool) -> Treatment:
     argv = system.command_line(process)
     if launch.MARK in argv:
         return NESTED
@@ -68,12 +73,12 @@ def _own_role(process: Process, step: StepRecord) -> Treatment:
         return ENGINE
     if launchers.is_launcher(process, argv):
         return ENGINE
-    if matches(process, argv, _CONTAINER_HELPERS) or _tidies_up(process, step):
+    if matches(process, argv, _CONTAINER_HELPERS) or _tidies_up(process, step, was_helper):
         return HELPER
     return PLAIN
 
 
-def _tidies_up(process: Process, step: StepRecord) -> bool:
+def _tidies_up(process: Process, step: StepRecord, was_helper: bool) -> bool:
     """Whether it looks like a helper that waits for its clients to go, and then cleans up.
 
     Such a helper has put itself out of reach of the signals that end its clients, and holds a
@@ -83,6 +88,8 @@ def _tidies_up(process: Process, step: StepRecord) -> bool:
     name = step["signal"] or "SIGTERM"
     if list(process.identity) in step["processes"][:1] or process.catches(name):
         return False
+    if was_helper:  # It closes that connection first, and then has its work still to do.
+        return True
     if process.ignores(name):
         pipes = [pipe for pipe in system.pipes(process) if pipe.fd > 2]
         return bool(pipes) and not any(pipe.is_written for pipe in pipes)

@@ -78,7 +78,8 @@ class Processes(Resource):
         self.spared = daemons.find_spared(members, self._step, self._seen)
         if self._step.get("daemons") != known:
             self._save()
-        self.roles = roles.assign(members, self._step, self.spared)
+        helpers = {process.identity for process in self.roles[HELPER]}
+        self.roles = roles.assign(members, self._step, self.spared, helpers)
         self._seen.update((process.identity, process.name) for process in self.living)
         self.count = len(self._seen)
         self.name = listed(self._seen.values()) or self.name
