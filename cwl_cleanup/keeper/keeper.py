@@ -22,7 +22,7 @@ from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, Ste
 from ..core.states import Grace
 from ..core.step_table import new_row
 from ..core.steps import grace_of
-from ..resources import shared_memory
+from ..resources import notice, shared_memory
 from ..resources.containers.engine import Share
 from ..resources.notice import OutsideSignal
 from ..system import system
@@ -169,6 +169,17 @@ class Keeper:
         entry: KeeperEntry = {"keeper": self._identity, "step": self.step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
+    def _record_notice(self, step: StepRecord, targets: list[Process]) -> None:
+        """One of them may have installed a handler since the warden looked, and outlive us.
+
+        Our own copy of the step stays as it is, or we would take ourselves for a successor.
+        """
+        record = notice.new_record(self._grace() - self._reactor.clock() if self._grace else 0)
+        record["notified"] = [list(process.identity) for process in targets]
+        stored: StepRecord = {**step, "notice": record}
+        entry: KeeperEntry = {"keeper": self._identity, "step": stored, "findings": None}
+        self._folder.rewrite(self._entry, entry)
+
     def _the_teardown(self) -> StepTeardown:
         """Most steps end with nothing left, so it is made only when it is needed."""
         step, tree = self.step, self._tree
@@ -214,6 +225,7 @@ class Keeper:
         self._before_teardown()
         harm, findings, left = Harm(), None, set[Identity]()
         if doomed := self._doomed:
+            self._record_notice(step, doomed)
             findings = await quick.end(self._reactor, tree, step, doomed, self._host)
         if not self._stopped and shared_memory.may_be_left_by_death(step, child.returncode):
             shared_memory.claim_for_command(step)

@@ -211,3 +211,20 @@ signal.pause()
     run.wait_line("ready")
     terminated(run)
     assert (trial.directory / "tidied").exists()
+
+
+def test_who_was_notified_is_on_record_even_if_all_were_expected_to_die(trial):
+    # The first process of a pid namespace has no handler, and yet outlives the signal.
+    source = """import ctypes, os
+assert ctypes.CDLL(None).unshare(0x10000000 | 0x20000000) == 0  # new user and pid namespaces
+command = ["tail", "-f", "/dev/null"] if os.fork() else ["sleep", "1000"]
+os.execvp(command[0], command)
+"""
+    run = trial.start([*RUN, "--grace=1h", sys.executable, "-c", source])
+    (sleep,) = run.wait_until(lambda: run.processes("tail") and run.processes("sleep"), "the tool")
+    (entry,) = run.wait_until(lambda: list(trial.registry.glob("live/*/keeper-*.json")), "an entry")
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: not run.processes("tail"), "the signal")
+    assert sleep.pid in dict(json.loads(entry.read_text())["step"]["notice"]["notified"])
+    run.signal_descendant(sleep, signal.SIGKILL)
+    assert not run.wait().left
