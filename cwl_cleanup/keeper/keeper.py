@@ -165,8 +165,9 @@ class Keeper:
         running = self._child and self._child.returncode is None
         return system.process(self._child.pid) if self._child and running else None
 
-    def _save(self, findings: FindingsRecord | None) -> None:
-        entry: KeeperEntry = {"keeper": self._identity, "step": self.step, "findings": findings}
+    def _save(self, findings: FindingsRecord | None, step: StepRecord | None = None) -> None:
+        step = step or self.step
+        entry: KeeperEntry = {"keeper": self._identity, "step": step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
     def _record_notice(self, step: StepRecord, targets: list[Process]) -> None:
@@ -176,9 +177,7 @@ class Keeper:
         """
         record = notice.new_record(self._grace() - self._reactor.clock() if self._grace else 0)
         record["notified"] = [list(process.identity) for process in targets]
-        stored: StepRecord = {**step, "notice": record}
-        entry: KeeperEntry = {"keeper": self._identity, "step": stored, "findings": None}
-        self._folder.rewrite(self._entry, entry)
+        self._save(None, {**step, "notice": record})
 
     def _the_teardown(self) -> StepTeardown:
         """Most steps end with nothing left, so it is made only when it is needed."""
