@@ -13,10 +13,11 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import CleanupError
 
+TERMINAL_MULTIPLEXERS = ("tmux: server*", "SCREEN")
 SHARED_DAEMONS = (
     *("ssh-agent", "gpg-agent", "ssh: * [[]mux]*"),
     *("podman pause", "catatonit -P"),
-    *("tmux: server*", "SCREEN"),
+    *TERMINAL_MULTIPLEXERS,
 )
 
 _SECONDS_IN = {

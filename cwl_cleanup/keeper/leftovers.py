@@ -17,6 +17,7 @@ from ..core.text import listed
 from ..system import system
 from ..system.interface import Identity, Process
 from ..system.reactor import Reactor
+from ..teardown.step import StillRunning
 from .output_files import OutputFiles
 
 _LOOK_EVERY = 0.1
@@ -41,7 +42,7 @@ class Leftovers:
         reactor: Reactor,
         step: StepRecord,
         outputs: Outputs | None,
-        look: Callable[[], tuple[list[Process], list[Process]]],
+        look: Callable[[], StillRunning],
     ) -> None:
         """`look` is as `StepTeardown.look`. Without `outputs`, nothing can be harmed."""
         self._reactor = reactor
@@ -51,6 +52,8 @@ class Leftovers:
         self._left: list[Process] = []
         self._ours: list[Process] = []
         """Those of `_left` that are not spared."""
+        self._awaited: list[Process] = []
+        """All of `_left`, and then the daemons that may still add to it."""
         self._cpu: dict[Identity, float] = {}
         self._open_files: set[str] = set()
         self._began = self._worked_at = reactor.clock()
@@ -67,11 +70,11 @@ class Leftovers:
             self._observe(began)
             # One that holds a file open may be waiting for the data to write to it.
             is_idle = began >= self._worked_at + linger and not self._holds_a_file()
-            if not self._left or is_idle or began >= due():
+            if not self._awaited or is_idle or began >= due():
                 return self._judge(began, is_idle)
             # Neither a write nor the use of CPU raises an event, so this wait has a tick.
             pause = max(_LOOK_EVERY, (self._reactor.clock() - began) / _MOST_OF_THE_TIME)
-            await self._reactor.wait_exit(self._left[0], self._reactor.after(pause, due))
+            await self._reactor.wait_exit(self._awaited[0], self._reactor.after(pause, due))
 
     def harm_of_ending(self) -> Harm:
         """Call this once they are gone: a handler may have written half of something."""
@@ -80,10 +83,12 @@ class Leftovers:
         return Harm()
 
     def _observe(self, now: float) -> None:
-        before, (self._ours, spared) = self._left, self._look()
-        self._left = self._ours + (spared if self._files else [])
+        before, found = self._left, self._look()
+        self._ours = found.ours
+        self._left = self._ours + (found.spared_writers if self._files else [])
+        self._awaited = self._left + (found.job_starters if self._files else [])
         # The files second: a writer that exits between the two looks is then seen to exit later.
-        changes = self._files.look() if self._files and self._left else None
+        changes = self._files.look() if self._files and self._awaited else None
         if changes and changes.outputs:
             self._changed_at, self._may_have_finished = now, False
         pids, present = {p.pid for p in before}, {p.identity for p in self._left}

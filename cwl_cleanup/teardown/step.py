@@ -10,6 +10,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from ..core import verdict
 from ..core.loop import Deadline
@@ -35,6 +36,17 @@ _MOST_RECORDED = 500
 
 Save = Callable[[FindingsRecord | None], None]
 """Stores the step's record in its keeper's entry, with the findings once there are any."""
+
+
+class StillRunning(NamedTuple):
+    """The processes in a step's tree that matter to its outputs."""
+
+    ours: list[Process]
+    """Those that may be at work for the step."""
+    spared_writers: list[Process]
+    """The spared ones that may write its outputs."""
+    job_starters: list[Process]
+    """The spared ones that write nothing themselves, but may be about to start one that does."""
 
 
 def must_be_stored(findings: FindingsRecord) -> bool:
@@ -101,11 +113,8 @@ class StepTeardown:
             self.left_alone |= processes
             self._step["daemons"] = [*self._step.get("daemons", ()), *map(list, processes)]
 
-    def look(self) -> tuple[list[Process], list[Process]]:
-        """The processes that may be at work for it, and the spared ones that may write outputs.
-
-        The first go on record, in case we are killed.
-        """
+    def look(self) -> StillRunning:
+        """Scan the tree. The step's own processes go on record, in case we are killed."""
         roles = self._processes.scan()
         left = list(dict.fromkeys(self._processes.living + roles[ENGINE]))
         self._record(left)
@@ -115,7 +124,8 @@ class StepTeardown:
         # An agent works only for its clients, so waiting for it would just slow every such step.
         left = [p for p in left if not daemons.is_private_agent(p, self._step)]
         spared = self._processes.spared
-        return left, [p for p, why in spared.items() if daemons.may_write_outputs(p, why)]
+        writers = [p for p, why in spared.items() if daemons.may_write_outputs(p, why)]
+        return StillRunning(left, writers, list(filter(daemons.may_start_jobs, spared)))
 
     async def run(self, grace: Deadline, unfinished: bool) -> FindingsRecord:
         """End the step, and save the findings if they `must_be_stored`. It never raises.

@@ -12,7 +12,7 @@ import re
 from collections.abc import Container
 
 from ...core.records import StepRecord
-from ...core.settings import SHARED_DAEMONS
+from ...core.settings import SHARED_DAEMONS, TERMINAL_MULTIPLEXERS
 from ...core.steps import is_within
 from ...system import system
 from ...system.interface import Identity, Process
@@ -69,6 +69,14 @@ def may_write_outputs(process: Process, why: str) -> bool:
     """For a spared process. The daemons that we know by name write none, nor do their helpers."""
     known = (*SHARED_DAEMONS, *_SHARED_BY_CONTAINERS)
     return why != DAEMONS_HELPER and not matches(process, system.command_line(process), known)
+
+
+def may_start_jobs(process: Process) -> bool:
+    """Whether it is a tmux or screen server, or a fork of one that has yet to become its job.
+
+    The step's command returns once it has asked for the job, which may then not have begun.
+    """
+    return matches(process, system.command_line(process), TERMINAL_MULTIPLEXERS)
 
 
 def find_spared(

@@ -124,12 +124,20 @@ WRITERS = {
 }
 
 
+# The second is the first as a busy machine runs it: the step exits before the job has begun.
+STARTS = {
+    "at once": "new -d '{job}'",
+    "after the step": "start \\; set -g exit-empty off \\; run -b -d 0.5 '{job}'",
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
 @pytest.mark.parametrize("writer", WRITERS)
-def test_sparing_does_not_hide_a_writer(trial, writer):
+def test_sparing_does_not_hide_a_writer(trial, writer, start):
     needs("tmux")
     job, status = WRITERS[writer]
-    tmux = TMUX.format(home=trial.directory)
-    document = tool(trial, f"touch out.txt; {tmux} new -d '{job}'", outputs=OUT)
+    tmux = f"{TMUX.format(home=trial.directory)} {STARTS[start].format(job=job)}"
+    document = tool(trial, f"touch out.txt; {tmux}", outputs=OUT)
     run = trial.start([*RUN, "--grace=1", "cwltool", "--cachedir=cache", document])
     assert run.wait().status == int(status != "success")
     assert next(trial.directory.glob("cache/*.status")).read_text() == status
