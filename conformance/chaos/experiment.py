@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import pprint
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from . import ours, outputs, report_truth, witnesses
 from .disturbance import Disturbance
 from .exit_status import is_explained, ran_out_of_descriptors
 from .faults import HANGS, KILLS
+from .holdings import SCRATCH_FILE
 from .launch import GRACE, Starter
 from .plan import Plan
 from .remains import Remains, find_remains
@@ -222,6 +224,15 @@ class _Experiment:
             self._doubts += doubts
             doubts = [d for d in doubts if not report_truth.is_cut_off_teardown(d, self._done)]
             self._blame("reap", report_truth.false_verdicts(doubts, remains, provable=True))
+        if self._done.did("full-registry") and (report := self._report()) and report["unconfirmed"]:
+            # The run could not remove its scratch, nor record it for `reap`. It must have named it.
+            trial = self._starter.trial.directory
+            named = tuple(f"the file {os.path.relpath(path, trial)}/" for path in report["kept"])
+            remains.at_rest = [
+                thing
+                for thing in remains.at_rest
+                if not (thing.startswith(named) and thing.endswith(SCRATCH_FILE))
+            ]
         self._blame_remains("reap", remains)
 
     def _blame_remains(self, who: str, remains: Remains) -> None:

@@ -41,6 +41,8 @@ class TeardownContext(NamedTuple):
     draft_report: Callable[[], ReportRecord]
     is_work_gone: Callable[[], bool] = lambda: False
     """Whether all that ran is proved gone. It has an answer once `Phase.WORK` is over."""
+    can_wait_for_reap: Callable[[], bool] = lambda: True
+    """Whether the records are on disk. If not, what has to stay must be named in the report."""
     recorded_at: Callable[[str], float | None] = lambda key: None
     """When the record with that key was last written, if that is known."""
     leader_has_asked: bool = False

@@ -46,8 +46,14 @@ class RunFolder:
     def __init__(self, path: str | None, on_error: OnError) -> None:
         self.path = path
         self.on_error = on_error
+        self._has_failed = False
         self._unreadable: set[str] = set()
         self._open: dict[str, BinaryIO] = {}
+
+    @property
+    def has_stored_all(self) -> bool:
+        """Whether a later process would find all that this one has written."""
+        return bool(self.path) and not self._has_failed
 
     def write(self, name: str, record: Mapping[str, object]) -> None:
         """Create or replace the entry, in one step."""
@@ -165,6 +171,7 @@ class RunFolder:
         try:
             yield
         except OSError as error:
+            self._has_failed = True
             self.on_error(f"{self.path}: {error.strerror}")
 
 

@@ -33,7 +33,9 @@ class RunResources:
         self._records: dict[str, ResourceRecord] = {}
         self._folder = folder
         self._context = context._replace(
-            is_work_gone=lambda: not self._may_have_work(), recorded_at=self._recorded_at
+            is_work_gone=lambda: not self._may_have_work(),
+            can_wait_for_reap=lambda: folder.has_stored_all,
+            recorded_at=self._recorded_at,
         )
         self._tried: set[str] = set()
         self._stale: set[str] = set()

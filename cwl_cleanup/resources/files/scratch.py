@@ -92,12 +92,16 @@ class ScratchKind(ResourceKind[ScratchRecord]):
 
 
 class _Scratch(Removal):
-    """While something may still be running, it removes nothing, and stays registered."""
+    """While something may still be running, it removes nothing, and stays registered.
+
+    If the registry cannot hold it for `reap`, it lists its directories as kept, for `prune`.
+    """
 
     def __init__(self, key: str, record: ScratchRecord, context: TeardownContext) -> None:
         super().__init__("directory", _place(record), [key], context)
         self._record = record
         self._may_remove = context.is_work_gone()
+        self._is_last_chance = not context.can_wait_for_reap()
         self._in_use = {s.get("directory"): s["step"] for s in context.findings.spared}
         """The directories of the containers and jobs that were left running."""
 
@@ -120,6 +124,8 @@ class _Scratch(Removal):
                     self._remove(path, swept, progress)
                 elif move_to := self._record["move_kept_to"]:  # Toil will remove it if we do not.
                     swept["kept"] += keep_nested(path, move_to, progress)
+                elif self._is_last_chance and _may_go(path, series["removes"]):
+                    swept["kept"].append(keep_own(path, None, False, None))
 
     def _remove(self, path: str, swept: Swept, progress: Progress) -> None:
         progress(path)

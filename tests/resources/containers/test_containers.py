@@ -1,5 +1,6 @@
 """What the engine cells of the cancellation suite leave out. Judged by the engine's own listing."""
 
+import json
 import re
 import shutil
 import signal
@@ -138,6 +139,24 @@ def test_a_hung_engine_is_unconfirmed_and_reap_finishes_later(engine, trial, rea
     reap("--grace=0")
     assert not engine.leftovers(trial)
     assert not list(trial.registry.glob("live/*"))
+
+
+@docker_only
+def test_scratch_that_can_neither_go_nor_wait_for_reap_is_named(engine, trial, reap):
+    refused = trial.mkdir("open-to-all")
+    refused.chmod(0o777)
+    env = {**hangable(trial), "CWL_CLEANUP_DIR": str(refused)}
+    ours = ["--grace=0.5", "--report=report.json"]
+    run = cwltool(engine, trial, f"touch /tmp/scratch; {STUBBORN}", ours=ours, env=env)
+    run.wait_line("ready")
+    hung = trial.write("mark.hung", "")
+    assert "UNCONFIRMED: container" in terminated(run).stderr
+    hung.unlink()
+    reap("--grace=0")
+    assert not engine.leftovers(trial)
+    (scratch,) = trial.tmp.glob("*/scratch")
+    kept = json.loads((trial.directory / "report.json").read_text())["kept"]
+    assert str(scratch.parent) in kept
 
 
 @docker_only
