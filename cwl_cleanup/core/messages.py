@@ -338,6 +338,20 @@ class Ended(TypedDict):
     retired: bool
 
 
+class Died(TypedDict):
+    """A keeper's last message, in place of `Ended`: the `doomed` have died, and nothing is left.
+
+    The warden makes the `Ended` from this, and removes the keeper's entry.
+    """
+
+    type: Literal["died"]
+    pid: int
+    status: int | None
+    notified_at: float
+    cpu: float
+    peak_memory: int
+
+
 class Warn(TypedDict):
     """A text for the runner's log."""
 
@@ -423,7 +437,7 @@ RunnerToWarden = (
 )
 WardenToRunner = StepNews | Ready | Cancel | Answer | Closed
 WardenToKeeper = Start | StepOrder | StopWithRun | Signalled | JobControl | Called
-KeeperToWarden = StepNews | Changed | Signalled | Unrecorded | Call
+KeeperToWarden = StepNews | Died | Changed | Signalled | Unrecorded | Call
 
 
 def refusal(step_id: int, error: Exception) -> Refused:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -28,6 +29,25 @@ def new_row(step: StepRecord, host: str, now: float, state: StepState, why: str 
     }
     if not step["container"]:
         row["directories"] = step.get("own_directories", [])
+    return row
+
+
+def measured_row(
+    step: StepRecord,
+    host: str,
+    status: int | None,
+    usage: tuple[float, int] | None,
+    stopped: str | None,
+    failure: str | None = None,
+) -> StepRow:
+    """The row of a step whose keeper saw it end just now. `usage` is its CPU time and memory."""
+    state: StepState = "succeeded" if status == 0 and not failure else "failed"
+    row = new_row(step, host, time.time(), "cancelled" if stopped else state, stopped or failure)
+    if status is not None:
+        row["exit_status"], row["signal"] = (status, None) if status >= 0 else (None, -status)
+    # A container's or an MPI job's work is done by processes that we never reap.
+    if usage and not (step["container"] or step["adopted"] or step["launcher"]):
+        row["cpu"], row["peak_memory"] = usage
     return row
 
 

@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import socket
+import time
 import traceback
 from collections.abc import Callable
 from typing import NoReturn
@@ -15,19 +16,24 @@ from ..core.cause import WARDEN_DIED
 from ..core.loop import Deadline
 from ..core.messages import (
     Called,
+    Died,
     EngineCall,
     KeeperToWarden,
     ProcessAttributes,
+    StopWithRun,
     WardenToKeeper,
     Warn,
     unhandled,
 )
+from ..core.steps import grace_of
+from ..resources import notice
 from ..resources.notice import OutsideSignal
 from ..system import system
 from ..system.channel import Channel, encode
-from ..system.interface import Result, Tree
+from ..system.interface import Process, Result, Tree
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
+from ..teardown import quick
 from .config import KeeperConfig
 from .keeper import Keeper
 from .terminal import Terminal
@@ -82,6 +88,20 @@ def _main(
     os._exit(0)
 
 
+def _wait_until_empty(tree: Tree, seconds: float) -> bool:
+    """It blocks, because the event loop would be more code for a cold keeper to run."""
+    due = time.monotonic() + seconds
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    try:
+        while not tree.is_empty():
+            if (left := due - time.monotonic()) <= 0:
+                return False
+            signal.sigtimedwait([signal.SIGCHLD], left)
+        return True
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+
+
 class _ForkedKeeper(Keeper):
     """Adds what needs a process: sockets, signals, and the terminal."""
 
@@ -130,7 +150,11 @@ class _ForkedKeeper(Keeper):
                 self.start(message, self._channel.take_files(message))
                 if self._signalled:  # The warden sent this start before it heard of our signal.
                     self._stop(f"received {self._signalled}")
-            case "stop" | "stop-with-run" | "signal" | "look" | "wants-terminal":
+            case "stop-with-run":
+                if message["doomed"] and not self._stopped:
+                    self._exit_if_they_die(message)
+                self.obey(message)
+            case "stop" | "signal" | "look" | "wants-terminal":
                 self.obey(message)
             case "signalled":
                 self._warden_was_signalled = True
@@ -144,6 +168,33 @@ class _ForkedKeeper(Keeper):
                 self._answers[message["id"]] = message
             case _:
                 unhandled(message)
+
+    def _exit_if_they_die(self, order: StopWithRun) -> None:
+        """The keeper's part in `teardown.quick`. It returns if there is more to do."""
+        step, tree, child = self.step, self._tree, self._child
+        if not (step and step["signal"] and tree and child and child.returncode is None):
+            return
+        self._before_teardown()
+        self._notified = doomed = [Process(*fields) for fields in order["doomed"]]
+        # One of them may have installed a handler since the warden looked, and outlive us. Our own
+        # copy of the step stays as it is, or we would take ourselves for a successor.
+        record = notice.new_record(grace_of(step, order["grace"]))
+        record["notified"] = [list(process.identity) for process in doomed]
+        self._save(None, {**step, "notice": record})
+        tree.notify_running(doomed, [], step["signal"])
+        if _wait_until_empty(tree, quick.DIE_WITHIN):
+            self._terminal.restore_modes()
+            died: Died = {
+                "type": "died",
+                "pid": child.pid,
+                "status": child.returncode,
+                "notified_at": record["since"],
+                "cpu": self._reactor.usage.cpu,
+                "peak_memory": self._reactor.usage.peak_memory,
+            }
+            # If the message is lost, our entry stays, and the step is ended as a dead keeper's is.
+            if self._send(died):
+                os._exit(0)
 
     def _on_registry_error(self, text: str) -> None:
         self._send({"type": "unrecorded", "text": text})

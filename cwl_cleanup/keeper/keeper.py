@@ -6,7 +6,6 @@ import errno
 import math
 import os
 import socket
-import time
 from collections.abc import Callable, Iterable
 
 from ..core.messages import (
@@ -18,11 +17,11 @@ from ..core.messages import (
     refusal,
     unhandled,
 )
-from ..core.records import FindingsRecord, KeeperEntry, StepRecord, StepRow, StepState
+from ..core.records import FindingsRecord, KeeperEntry, StepRecord
 from ..core.states import Grace
-from ..core.step_table import new_row
+from ..core.step_table import measured_row
 from ..core.steps import grace_of
-from ..resources import notice, shared_memory
+from ..resources import shared_memory
 from ..resources.containers.engine import Share
 from ..resources.notice import OutsideSignal
 from ..system import system
@@ -30,7 +29,6 @@ from ..system.channel import close_all, from_wire
 from ..system.interface import Child, Identity, Process, Tree, Usage
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
-from ..teardown import quick
 from ..teardown.step import StepTeardown, must_be_stored
 from .leftovers import Harm, Leftovers
 
@@ -71,7 +69,8 @@ class Keeper:
         self._stopped: str | None = None
         self._grace: Grace | None = None
         self._run_signal: str | None = None
-        self._doomed: list[Process] = []
+        self._notified: list[Process] = []
+        """Those that had the notify signal before the teardown, and were expected to die of it."""
         self._teardown: StepTeardown | None = None
         self._env: Env = {}
 
@@ -111,8 +110,6 @@ class Keeper:
                 if self._tree and order["scan"]:
                     self._tree.prime(order["scan"])
                 self._run_signal = order["signal"]
-                if not self._stopped:
-                    self._doomed = [Process(*fields) for fields in order["doomed"]]
                 self._stop(order["reason"], order["grace"])
             case "signal":
                 if main := self._main_process():
@@ -170,15 +167,6 @@ class Keeper:
         entry: KeeperEntry = {"keeper": self._identity, "step": step, "findings": findings}
         self._folder.rewrite(self._entry, entry)
 
-    def _record_notice(self, step: StepRecord, targets: list[Process]) -> None:
-        """One of them may have installed a handler since the warden looked, and outlive us.
-
-        Our own copy of the step stays as it is, or we would take ourselves for a successor.
-        """
-        record = notice.new_record(self._grace() - self._reactor.clock() if self._grace else 0)
-        record["notified"] = [list(process.identity) for process in targets]
-        self._save(None, {**step, "notice": record})
-
     def _the_teardown(self) -> StepTeardown:
         """Most steps end with nothing left, so it is made only when it is needed."""
         step, tree = self.step, self._tree
@@ -223,14 +211,11 @@ class Keeper:
             self._the_teardown().look()
         self._before_teardown()
         harm, findings, left = Harm(), None, set[Identity]()
-        if doomed := self._doomed:
-            self._record_notice(step, doomed)
-            findings = await quick.end(self._reactor, tree, step, doomed, self._host)
         if not self._stopped and shared_memory.may_be_left_by_death(step, child.returncode):
             shared_memory.claim_for_command(step)
-        if not findings and ("shared_memory" in step or not is_over()):
+        if "shared_memory" in step or not is_over():
             teardown = self._the_teardown()
-            teardown.notified = doomed
+            teardown.notified = self._notified
             findings, harm = await self._tear_down(step, tree, child, launch, teardown)
             left = teardown.left_alone
         # A scheduler signals every process at once. The tool may answer with exit status 0 while
@@ -239,7 +224,11 @@ class Keeper:
         self._after_teardown()
         findings = findings or {"resources": [], "spared": [], "kept": []}
         if step["role"] == "tool":
-            findings["steps"] = [self._row(step, child, harm.failure)]
+            usage = self._reactor.usage if system.can_fork else None
+            row = measured_row(
+                step, self._host, child.returncode, usage, self._stopped, harm.failure
+            )
+            findings["steps"] = [row]
         self._stopped = self._stopped or harm.failure
         self._report(step, child, findings, left, harm.doubt)
 
@@ -265,18 +254,6 @@ class Keeper:
         if leftovers and not (any(harm) or self._stopped or has_command):
             harm = leftovers.harm_of_ending()
         return findings, harm
-
-    def _row(self, step: StepRecord, child: Child, failure: str | None) -> StepRow:
-        status = child.returncode
-        state: StepState = "succeeded" if status == 0 and not failure else "failed"
-        state = "cancelled" if self._stopped else state
-        row = new_row(step, self._host, time.time(), state, self._stopped or failure)
-        if status is not None:
-            row["exit_status"], row["signal"] = (status, None) if status >= 0 else (None, -status)
-        # A container's or an MPI job's work is done by processes that we never reap.
-        if system.can_fork and not (step["container"] or step["adopted"] or step["launcher"]):
-            row["cpu"], row["peak_memory"] = self._reactor.usage
-        return row
 
     def _report(
         self,

@@ -157,6 +157,10 @@ class Tree(ABC):
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
         """Send the named signal once to each target and to no other. Says what was sent."""
 
+    def notify_running(self, targets: list[Process], others: list[Process], name: str) -> None:
+        """`notify` for targets of which none is stopped. Only a forked keeper's tree has it."""
+        raise NotImplementedError
+
     def was_notified_with_group(self, process: Process) -> bool:
         """Whether `notify` has reached it, perhaps without having it among its targets."""
         return False

@@ -45,11 +45,14 @@ class PosixTree(Tree):
         return self._system.processes() + [p._replace(parent=os.getpid()) for p in ours]
 
     async def notify(self, targets: list[Process], others: list[Process], name: str) -> str:
+        self.notify_running(targets, others, name)
+        self._send(targets, others, "SIGCONT")  # a stopped process cannot run its handler
+        return name
+
+    def notify_running(self, targets: list[Process], others: list[Process], name: str) -> None:
         # This comes before the signal, since a child that a handler starts has not been notified.
         newest = self._system.newest_pid() or 0
         self._notified_groups |= dict.fromkeys(self._send(targets, others, name), newest)
-        self._send(targets, others, "SIGCONT")  # a stopped process cannot run its handler
-        return name
 
     def was_notified_with_group(self, process: Process) -> bool:
         newest = self._notified_groups.get(process.group, 0)

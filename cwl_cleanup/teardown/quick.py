@@ -1,23 +1,26 @@
 """The short way to end a step whose processes simply die of the notify signal.
 
 Each keeper is a fork that has never run a teardown, so all of that code would run cold, in hundreds
-of processes at once. The warden is warm, so it decides which steps can go this way.
+of processes at once. The warden is warm, so it decides which steps can go this way, and it
+writes their findings. The keeper only sends the signal, sees its tree empty, and exits.
 """
 
 from __future__ import annotations
 
 import time
 
-from ..core.records import FindingsRecord, Outcome, StepRecord
-from ..core.report import kept_output
+from ..core.messages import Died, Ended, StopWithRun
+from ..core.records import Outcome, StepRecord
+from ..core.report import Findings
+from ..core.step_table import measured_row
 from ..core.text import listed
 from ..resources import handed_over, notice
 from ..resources.processes import daemons, roles
-from ..system.interface import Process, Tree
-from ..system.reactor import Reactor
+from ..system.interface import Process
 from . import step_resources
 
-_DIE_WITHIN = 0.25
+DIE_WITHIN = 0.25
+"""If anything is left after that, the keeper goes on to a full teardown."""
 
 
 def is_enough(step: StepRecord, members: list[Process], outside: str | None) -> bool:
@@ -35,14 +38,9 @@ def is_enough(step: StepRecord, members: list[Process], outside: str | None) -> 
     )
 
 
-async def end(
-    reactor: Reactor, tree: Tree, step: StepRecord, members: list[Process], host: str
-) -> FindingsRecord | None:
-    """In the keeper: notify them. None if the tree is not empty soon, and needs a full teardown."""
-    began = time.time()
-    sent = await tree.notify(members, [], step["signal"] or "SIGTERM")
-    if not await reactor.until(tree.is_empty, reactor.after(_DIE_WITHIN)):
-        return None
+def ended(step: StepRecord, order: StopWithRun, died: Died, host: str) -> Ended:
+    """In the warden: the message that the keeper would have sent after a full teardown."""
+    members = [Process(*fields) for fields in order["doomed"]]
     outcome: Outcome = {
         "kind": "process",
         "name": listed(process.name for process in members),
@@ -52,8 +50,26 @@ async def end(
         "state": "gone",
         "ended_by": "notify",
         "detail": None,
-        "events": [{"at": began, "action": sent}, {"at": time.time(), "action": "gone"}],
+        "events": [
+            {"at": died["notified_at"], "action": step["signal"] or "SIGTERM"},
+            {"at": time.time(), "action": "gone"},
+        ],
     }
-    paths = [step["directory"]] if step["directory"] else []
-    outputs = [kept_output(path, step["name"], host, finished=False) for path in paths]
-    return {"resources": [outcome], "spared": [], "kept": paths, "kept_outputs": outputs}
+    findings = Findings()
+    findings.resources.append(outcome)
+    if step["directory"]:
+        findings.keep(step["directory"], step["name"], host)
+    if step["role"] == "tool":
+        usage = died["cpu"], died["peak_memory"]
+        findings.steps.rows.append(measured_row(step, host, died["status"], usage, order["reason"]))
+    return {
+        "type": "ended",
+        "id": step["id"],
+        "pid": died["pid"],
+        "status": died["status"],
+        "stopped": order["reason"],
+        "doubt": None,
+        "findings": findings.to_record(),
+        "left": [],
+        "retired": True,
+    }

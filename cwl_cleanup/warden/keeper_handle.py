@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import signal
 
 from ..core.messages import (
     KeeperToWarden,
@@ -14,7 +16,6 @@ from ..core.messages import (
 )
 from ..core.records import StepRecord
 from ..keeper.keeper import Keeper
-from ..system import system
 from ..system.channel import Channel
 from .rescue import Rescue
 
@@ -37,6 +38,8 @@ class KeeperHandle:
         """Ending its step needs the tool's environment, if the keeper dies."""
         self.locks: list[int] = []
         self.requested_grace: float | None = None
+        self.quick_order: StopWithRun | None = None
+        """The order that a `Died` would answer."""
         self.rescue: Rescue | None = None
 
     def send(self, message: WardenToKeeper) -> None:
@@ -58,9 +61,9 @@ class KeeperHandle:
 
     def send_signal(self, name: str) -> None:
         """Only until we reap it, since its pid could then pass to another process."""
-        is_ours = self.channel and self.channel.is_open and self.pid in self._unreaped
-        if is_ours and (process := system.process(self.pid)):
-            system.send_signal(process, name)
+        if self.channel and self.channel.is_open and self.pid in self._unreaped:
+            with contextlib.suppress(PermissionError):  # A sandbox may refuse it.
+                os.kill(self.pid, signal.Signals[name])
 
     def retire(self) -> None:
         """Have an idle keeper exit."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import socket
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -32,6 +33,7 @@ from ..system.channel import Channel, close_all, copy_all
 from ..system.interface import Identity, Inheritance, Process
 from ..system.reactor import Reactor
 from ..system.registry import RunFolder
+from ..teardown import quick
 from ..teardown.step import sweep
 from .cut_off import CutOffSteps
 from .keeper_handle import KeeperHandle
@@ -68,6 +70,7 @@ class KeeperPool:
         self._left_alone: set[Identity] = set()
         self._inheritance = Inheritance(self._knows_of_every_death)
         self._count = 0
+        self._host = socket.gethostname()
         self._calls = SharedCalls(reactor)
         self.cut_off = CutOffSteps(reactor, findings, self.steps, forward)
         self._is_stopping = False
@@ -146,6 +149,7 @@ class KeeperPool:
                 "scan": scan,
                 "doomed": doomed,
             }
+            keeper.quick_order = order if doomed else keeper.quick_order
             keeper.order(order)
         while self._idle:
             keeper = self._idle.pop()
@@ -213,6 +217,11 @@ class KeeperPool:
                 self._forward(message)
             case "ended" | "refused":
                 self._on_step_over(keeper, message)
+            case "died":
+                assert keeper.step and keeper.quick_order
+                ended = quick.ended(keeper.step, keeper.quick_order, message, self._host)
+                self._on_step_over(keeper, ended)
+                self._folder.remove(f"keeper-{keeper.number}")
             case "warning" | "signalled" | "unrecorded":
                 self._forward(message)
             case _:

@@ -28,10 +28,11 @@ class Survey:
 
     def of(
         self, step: StepRecord, keeper: int, may_be_quick: bool
-    ) -> tuple[ProcessScan, list[Process]]:
+    ) -> tuple[ProcessScan | None, list[Process]]:
         """The fields `scan` and `doomed` of the order to the keeper with that pid."""
         members = self.table.below(keeper)
-        pids = [process.pid for process in members] + self._unborn
         may_be_quick = may_be_quick and self._sees_all and not self._has_memory
-        is_quick = may_be_quick and quick.is_enough(step, members, self._signal)
-        return {"at": self._at, "newest": self._newest, "pids": pids}, members if is_quick else []
+        if may_be_quick and quick.is_enough(step, members, self._signal):
+            return None, members
+        pids = [process.pid for process in members] + self._unborn
+        return {"at": self._at, "newest": self._newest, "pids": pids}, []

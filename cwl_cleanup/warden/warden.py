@@ -255,7 +255,8 @@ class Warden:
             self._runner.send({"type": "answer", "id": message["id"], "remaining": remaining})
 
     def _follow_runner(self, name: str) -> None:
-        self._pool.tell_all({"type": "job-control", "name": name})
+        if self._grace is None:  # A keeper that has been told to stop would ignore it.
+            self._pool.tell_all({"type": "job-control", "name": name})
 
     async def _watch_runner(self) -> None:
         """End-of-file usually tells us first, but a forked child could hold the socket open."""

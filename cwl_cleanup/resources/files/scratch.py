@@ -118,21 +118,33 @@ class _Scratch(Removal):
                 linked = trees.link_targets(k["path"] for k in swept["kept"] if k["finished"])
                 paths = [path for path in paths if path not in linked]
             for path in paths:
+                if self._remove_if_allowed(path, series["removes"], swept, progress):
+                    continue
                 if path in self._in_use:
                     swept["kept"].append(keep_own(path, self._in_use[path], False, None))
-                elif self._may_remove and _may_go(path, series["removes"]):
-                    self._remove(path, swept, progress)
                 elif move_to := self._record["move_kept_to"]:  # Toil will remove it if we do not.
                     swept["kept"] += keep_nested(path, move_to, progress)
                 elif self._is_last_chance and _may_go(path, series["removes"]):
                     swept["kept"].append(keep_own(path, None, False, None))
 
-    def _remove(self, path: str, swept: Swept, progress: Progress) -> None:
+    def _remove_if_allowed(
+        self, path: str, removes: Removes, swept: Swept, progress: Progress
+    ) -> bool:
+        """Returns whether it was allowed. A failure goes into `swept`."""
+        if removes == "nothing" or not self._may_remove or path in self._in_use:
+            return False
         progress(path)
+        with contextlib.suppress(OSError):  # Most are empty, and need no look inside.
+            if delete(path, Proof.EMPTY):
+                swept["removed"] += 1
+                return True
+        if not _may_go(path, removes):
+            return False
         move_to = self._record["move_kept_to"]
         nested = keep_nested(path, move_to, progress) if holds_anything(path) else []
         swept["kept"] += nested
         remove(path, Proof.OWN_DIRECTORY, swept, sparing(nested, progress))
+        return True
 
     def _sweep_outputs(self, swept: Swept, progress: Progress) -> None:
         real_parent = functools.cache(os.path.realpath)
@@ -162,13 +174,12 @@ class _Scratch(Removal):
             swept["seen"] += [unfinished[path]["path"]] if path in unfinished else []
             if path == record["job_outputs"]:
                 step, finished = next(iter(steps.values()), None), True
-            may_remove = self._may_remove and path not in self._in_use
-            if path in own and may_remove and _may_go(path, own[path]):
-                self._remove(path, swept, progress)
-            elif path in own and holds_anything(path):
+            is_removed = path in own and self._remove_if_allowed(path, own[path], swept, progress)
+            stays = not is_removed and holds_anything(path)
+            if stays and path in own:
                 # Toil removes its directory even if something may still be running in there.
                 swept["kept"].append(keep_own(path, step, finished, record["move_kept_to"]))
-            elif holds_anything(path):
+            elif stays:
                 entry = kept_output(path, step, system.host_identity()["host"], finished)
                 swept["kept"].append(
                     {**entry, "in_cache": os.path.dirname(path) == record["cache"]}

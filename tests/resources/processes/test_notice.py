@@ -1,11 +1,14 @@
 """Each process gets one notify signal, at a moment when it can use it."""
 
+import ctypes
+import functools
 import json
+import os
 import signal
 import sys
 
 import pytest
-from support import RUN, ended, kill_all_of_ours, no_engines, python, reports, terminated
+from support import RUN, ended, kill_all_of_ours, no_engines, python, reports, terminated, tool
 
 # A tree of processes, each of which writes down every signal that it gets, and when. The argument
 # says how each of them, from the top down, answers: it `stays`, or `leaves` when the file `go` is
@@ -228,3 +231,45 @@ os.execvp(command[0], command)
     assert sleep.pid in dict(json.loads(entry.read_text())["step"]["notice"]["notified"])
     run.signal_descendant(sleep, signal.SIGKILL)
     assert not run.wait().left
+
+
+def test_a_tool_that_simply_dies_is_reported_as_fully_as_one_that_handles_the_signal(trial):
+    scripts = {"simple": "", "handling": "trap 'trap - TERM; kill $$' TERM; "}
+    found = {}
+    for name, prefix in scripts.items():
+        document = tool(trial, f"{prefix}touch half; sleep 1000 & echo ready >&2; wait")
+        run = trial.start([*RUN, f"--report={name}.json", "cwltool", document])
+        run.wait_line("ready")
+        run.wait_until(functools.partial(run.processes, "sleep"), "the child")
+        terminated(run)
+        report = json.loads((trial.directory / f"{name}.json").read_text())
+        (row,), (kept,) = report["steps"], report["kept_outputs"]
+        (outcome,) = (each for each in report["resources"] if each["kind"] == "process")
+        assert row["peak_memory"] > 0 and os.listdir(kept["path"]) == ["half"]
+        found[name] = (
+            [row[field] for field in ("state", "detail", "exit_status", "signal")],
+            [outcome[field] for field in ("kind", "name", "count", "state", "ended_by")],
+            [event["action"] for event in outcome["events"]][-2:],
+            kept["finished"],
+        )
+    assert found["simple"] == found["handling"]
+    assert found["simple"][0] == ["cancelled", "received SIGTERM", None, signal.SIGTERM]
+    assert not list(trial.registry.glob("live/*"))
+
+
+def test_a_process_that_is_stopped_just_before_its_signal_still_dies_of_it(trial):
+    run = trial.start([*RUN, "--grace=1h", "sleep", "1000"])
+    (sleep,) = run.wait_until(lambda: run.processes("sleep"), "the tool")
+    (keeper,) = run.processes("cwl-keeper")
+    (entry,) = trial.registry.glob("live/*/run.json")
+    # A tracer's hold on the keeper is one that the warden's CONT does not lift.
+    libc, seize, interrupt, detach = ctypes.CDLL(None), 0x4206, 0x4207, 17
+    assert libc.ptrace(seize, keeper.pid, 0, 0) == libc.ptrace(interrupt, keeper.pid, 0, 0) == 0
+    os.waitpid(keeper.pid, 0)
+    run.signal(signal.SIGTERM)
+    run.wait_until(lambda: json.loads(entry.read_text())["cause"], "the warden's look")
+    run.signal_descendant(sleep, signal.SIGSTOP)
+    run.wait_until(lambda: run.processes("sleep")[0].state == "T", "its stop")
+    assert libc.ptrace(detach, keeper.pid, 0, 0) == 0
+    ended(run, 128 + signal.SIGTERM)
+    assert [outcome["ended_by"] for outcome in reports(trial)[0]["resources"]] == ["notify"]

@@ -99,6 +99,7 @@ def test_a_stopped_helper_is_continued_to_serve_the_tools_handler(trial, ending)
 def test_job_control_does_not_reach_a_step_in_its_grace_period(trial):
     source = """import signal
 heard = {signal.SIGTERM, signal.SIGCONT, signal.SIGTSTP}
+signal.signal(signal.SIGTERM, print)  # Without a handler, it would be expected to simply die.
 signal.pthread_sigmask(signal.SIG_BLOCK, heard)
 print("ready", flush=True)
 while True:
