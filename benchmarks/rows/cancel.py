@@ -42,7 +42,7 @@ def term_parallel(bench: Bench) -> Iterator[Row]:
     label, sizes = "TERM to runner exit, {} parallel steps".format, bench.size((200, 500), (2, 10))
     for steps in sizes:
         floor, plugin = bench.alternate(
-            (partial(_bare, steps), 7), (partial(_term, PLUGIN, steps), 7)
+            (partial(_bare, steps), 21), (partial(_term, PLUGIN, steps), 21)
         )
         if steps == sizes[0]:  # Stock is slow to start more: each step's monitor scans /proc.
             (stock,) = bench.alternate((partial(_term, STOCK, steps), 1))

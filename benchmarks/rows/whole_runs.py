@@ -35,7 +35,7 @@ def _both(
 
 def plain_steps(bench: Bench) -> Iterator[Row]:
     steps = bench.size(500, 5)
-    stock, plugin = _both(bench, 11, "true", steps)
+    stock, plugin = _both(bench, 41, "true", steps)
     yield Row(f"A scatter of {steps} `true` steps, whole run", plugin, Target("times", 1.1), stock)
 
 
