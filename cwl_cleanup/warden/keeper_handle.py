@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import signal
 
 from ..core.messages import (
     KeeperToWarden,
@@ -16,6 +14,7 @@ from ..core.messages import (
 )
 from ..core.records import StepRecord
 from ..keeper.keeper import Keeper
+from ..system import system
 from ..system.channel import Channel
 from .rescue import Rescue
 
@@ -61,9 +60,9 @@ class KeeperHandle:
 
     def send_signal(self, name: str) -> None:
         """Only until we reap it, since its pid could then pass to another process."""
-        if self.channel and self.channel.is_open and self.pid in self._unreaped:
-            with contextlib.suppress(PermissionError):  # A sandbox may refuse it.
-                os.kill(self.pid, signal.Signals[name])
+        is_ours = self.channel and self.channel.is_open and self.pid in self._unreaped
+        if is_ours and (process := system.process(self.pid)):
+            system.send_signal(process, name)
 
     def retire(self) -> None:
         """Have an idle keeper exit."""
