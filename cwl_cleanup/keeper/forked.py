@@ -174,6 +174,8 @@ class _ForkedKeeper(Keeper):
         step, tree, child = self.step, self._tree, self._child
         if not (step and step["signal"] and tree and child and child.returncode is None):
             return
+        if not step["processes"]:  # It has yet to be announced, which would undo the record below.
+            return
         self._before_teardown()
         self._notified = doomed = [Process(*fields) for fields in order["doomed"]]
         # One of them may have installed a handler since the warden looked, and outlive us. Our own

@@ -19,7 +19,7 @@ from ..core.report import Findings
 from ..core.settings import Settings
 from ..core.states import Grace, Resource, end
 from ..core.steps import StepSpec
-from ..resources import handed_over
+from ..resources import handed_over, notice
 from ..resources.commands import Command
 from ..resources.containers import adopted
 from ..resources.containers.engine import Share
@@ -151,6 +151,7 @@ class StepTeardown:
         return findings
 
     async def _end_everything(self, grace: Deadline, unfinished: bool) -> None:
+        self._record_grace(grace)
         self._processes = self._new_sweep(is_last=False)
         self._processes.outside, self._processes.is_resumed = self.outside, self._is_resumed
         self._processes.count_as_notified(self.notified)
@@ -166,7 +167,8 @@ class StepTeardown:
         was_cut_short = unfinished or "shared_memory" in self._step
         memory = self._resources.shared_memory(living) if was_cut_short else []
         self._processes.continue_unnotified()
-        self._record_grace(grace, is_needed_now=len(first) > 1)
+        if len(first) > 1 and not self._is_resumed:
+            self._save(None)  # Otherwise the record is saved with the first signal to a process.
         await self._end(first, grace, expected if unfinished else None)
         if self._step["container"] or self._step["adopted"] or self._processes.roles[ENGINE]:
             # A process may have started a client after our first look, and before it was ended.
@@ -211,15 +213,15 @@ class StepTeardown:
         for work in found:
             self._spare(work["kind"], [work["name"]], handed_over.WHY, work["host"])
 
-    def _record_grace(self, grace: Deadline, is_needed_now: bool) -> None:
-        """Whoever takes over from us goes on with the same grace period."""
-        record = self._step["notice"]
+    def _record_grace(self, grace: Deadline) -> None:
+        """Whoever takes over from us goes on with the same grace period.
+
+        This comes before anything that may save the step, so that no successor finds it unset.
+        """
         if not self._is_resumed:
-            record["until"] = time.time() + max(0, grace() - self._reactor.clock())
-            if is_needed_now:  # Otherwise it is saved with the first signal to a process.
-                self._save(None)
+            self._step["notice"] = notice.new_record(max(0, grace() - self._reactor.clock()))
         elif isinstance(grace, Grace):
-            grace.end_within(record["until"] - time.time())
+            grace.end_within(self._step["notice"]["until"] - time.time())
 
     def _record(self, processes: list[Process]) -> None:
         known = self._step["processes"]

@@ -100,8 +100,7 @@ class Processes(Resource):
     def count_as_notified(self, processes: list[Process]) -> None:
         """They were sent the notify signal before this pass began."""
         self._seen.update((process.identity, process.name) for process in processes)
-        record = self._step.setdefault("notice", notice.new_record(0))
-        record["notified"] += (list(process.identity) for process in processes)
+        self._step["notice"]["notified"] += (list(process.identity) for process in processes)
 
     def continue_unnotified(self) -> None:
         """Send CONT to those that get no notify signal: stopped, they cannot end or serve."""

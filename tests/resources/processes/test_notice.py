@@ -88,6 +88,41 @@ def test_a_child_that_was_born_between_the_look_and_the_signal_is_notified_once(
     assert events(trial) == ["1 SIGTERM"]
 
 
+SAVED_BEFORE_THE_SIGNAL = """
+    import os, sys, time
+    from cwl_cleanup.core.settings import Settings
+    from cwl_cleanup.core.states import Grace
+    from cwl_cleanup.core.steps import StepSpec
+    from cwl_cleanup.system import system
+    from cwl_cleanup.system.reactor import Reactor
+    from cwl_cleanup.teardown.step import StepTeardown
+
+    async def keep():
+        tree = system.new_tree(reactor)
+        daemon = tree.spawn(["tail", "-f", "/dev/null"], None, True)
+        tree.spawn(["sleep", "1000"], None, True)
+        step = StepSpec.tool(Settings())._replace(spare=["tail"]).to_record(1, "tool")
+
+        def save(findings):  # The first time, it is because the daemon has been found.
+            print(round((step["notice"]["until"] - time.time()) / 3600))
+
+        await StepTeardown(reactor, tree, step, None, save).run(Grace(reactor.clock, 3600), True)
+        daemon.kill()
+        daemon.wait()
+
+    if os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+    reactor = Reactor()
+    system.become("keeper", reactor, lambda name: None)
+    reactor.run(keep())
+"""
+
+
+def test_every_record_that_a_successor_could_find_has_the_whole_grace_period(trial):
+    hours_left = ended(python(trial, SAVED_BEFORE_THE_SIGNAL)).stdout.split()
+    assert len(hours_left) > 1 and set(hours_left) == {"1"}
+
+
 def test_a_handlers_descendants_wait_until_it_has_gone(trial):
     run = tree(trial, "leaves dies leaves", "--grace=1h")
     run.signal(signal.SIGTERM)
