@@ -251,6 +251,17 @@ signal.pause()
     assert (trial.directory / "tidied").exists()
 
 
+def announced_entry(trial, run):
+    """The keeper's entry, once it names the tool. Only then does a cancel take the quick path."""
+
+    def entries():
+        paths = trial.registry.glob("live/*/keeper-*.json")
+        return [path for path in paths if json.loads(path.read_text())["step"]["processes"]]
+
+    (entry,) = run.wait_until(entries, "the keeper's entry")
+    return entry
+
+
 def test_who_was_notified_is_on_record_even_if_all_were_expected_to_die(trial):
     # The first process of a pid namespace has no handler, and yet outlives the signal.
     source = """import ctypes, os
@@ -260,7 +271,7 @@ os.execvp(command[0], command)
 """
     run = trial.start([*RUN, "--grace=1h", sys.executable, "-c", source])
     (sleep,) = run.wait_until(lambda: run.processes("tail") and run.processes("sleep"), "the tool")
-    (entry,) = run.wait_until(lambda: list(trial.registry.glob("live/*/keeper-*.json")), "an entry")
+    entry = announced_entry(trial, run)
     run.signal(signal.SIGTERM)
     run.wait_until(lambda: not run.processes("tail"), "the signal")
     assert sleep.pid in dict(json.loads(entry.read_text())["step"]["notice"]["notified"])
@@ -296,6 +307,7 @@ def test_a_process_that_is_stopped_just_before_its_signal_still_dies_of_it(trial
     run = trial.start([*RUN, "--grace=1h", "sleep", "1000"])
     (sleep,) = run.wait_until(lambda: run.processes("sleep"), "the tool")
     (keeper,) = run.processes("cwl-keeper")
+    announced_entry(trial, run)
     (entry,) = trial.registry.glob("live/*/run.json")
     # A tracer's hold on the keeper is one that the warden's CONT does not lift.
     libc, seize, interrupt, detach = ctypes.CDLL(None), 0x4206, 0x4207, 17
