@@ -69,7 +69,8 @@ def started(start, argv, **options):
 
 
 def check_report(report, name, cause, ended_by, sent):
-    has(report, version=1, unconfirmed=[], spared=[], kept=[], acknowledgements=[])
+    has(report, version=1, unconfirmed=[], kept=[], acknowledgements=[])
+    assert [each for each in report["spared"] if "memory" not in each["kind"]] == []
     has(report["run"], id=str, name=name, host=os.uname().nodename, started=NUMBER, ended=NUMBER)
     has(report["run"], job_store=None, leader=None)
     has(report["cause"], kind=cause, detail=str, signal=int | None, at=NUMBER)

@@ -68,8 +68,11 @@ def test_reap_runs_a_dead_workers_recorded_acknowledgement(trial, release, env, 
     assert argv[:3] == [sys.executable, "-m", "cwl_cleanup.runners.toil.acknowledge"]
     assert as_json(trial, "reap", env=env)["unconfirmed"] == []
     wanted = {"version": 1, "state": "ended", "host": entry["run.json"]["host"], "needs": None}
-    wanted |= {"cause": {"kind": "runner-died"}, "findings": {"spared": []}}
-    assert not differences(wanted, read_shared(trial, f"cwl-cleanup.{argv[4]}.{argv[5]}"))
+    wanted |= {"cause": {"kind": "runner-died"}}
+    status = read_shared(trial, f"cwl-cleanup.{argv[4]}.{argv[5]}")
+    assert not differences(wanted, status)
+    # The step began when it was recorded, so any unused shared memory on this machine is named.
+    assert [each for each in status["findings"]["spared"] if "memory" not in each["kind"]] == []
     assert not scratch.exists()
 
 
