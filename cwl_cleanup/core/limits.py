@@ -72,8 +72,14 @@ WORKER_ANSWERS_WITHIN = 2 * MARGIN
 """Beyond the grace period, for a worker that has not asked for more time."""
 JOBS_GET_BEYOND_GRACE = 2 * WORKER_ANSWERS_WITHIN
 """From a dead leader's warden, which has to ask the workers first."""
-WORKER_CONFIRMS_WITHIN = ENGINE_CONFIRMS_WITHIN + PROCESSES_DIE_WITHIN
-"""From the end of its steps' grace period until it says that they are gone."""
+POD_GETS_BEYOND_GRACE = ENGINE_CONFIRMS_WITHIN + PROCESSES_DIE_WITHIN
+"""From Kubernetes, for its worker to say that its steps are gone."""
+
+
+def worker_needs(allowance: float) -> float:
+    """What a worker asks of its leader in a cancel. Only it can name what a hung engine holds."""
+    return keeper_reports_within(allowance) + MARGIN
+
 
 # Other hosts.
 

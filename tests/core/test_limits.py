@@ -26,10 +26,7 @@ RELATIONS = {
     "a step, for a nested run's KILL": (limits.PROOF_TAKES_UP_TO, limits.NESTED_RUN_ENDS_WITHIN),
     "a leader, for a submission": (limits.LAUNCH_TAKES_UP_TO, limits.SUBMISSION_TAKES_UP_TO),
     "a leader, for a stuck worker": (limits.WORKER_EXITS_WITHIN, limits.TOIL_UNWINDS_WITHIN),
-    "a leader, for a worker's containers": (
-        limits.WORKER_CONFIRMS_WITHIN,
-        Containers.confirm_within,
-    ),
+    "a pod, for its containers": (limits.POD_GETS_BEYOND_GRACE, Containers.confirm_within),
     "a dead leader's warden, for the workers": (
         limits.JOBS_GET_BEYOND_GRACE,
         limits.WORKER_ANSWERS_WITHIN,
@@ -59,6 +56,7 @@ def test_the_wait_is_the_longer(relation):
 def test_each_of_ours_outwaits_the_one_below_it(allowance):
     keeper = allowance + FIRST_LOOK + Containers.confirm_within + Build.confirm_within
     assert limits.keeper_reports_within(allowance) > keeper
+    assert limits.worker_needs(allowance) > limits.keeper_reports_within(allowance)
     assert limits.step_is_over_within(allowance) > limits.keeper_reports_within(allowance) + keeper
     rest = FILES + limits.EPILOGUE_TAKES_UP_TO
     assert limits.run_is_over_within(allowance) > limits.step_is_over_within(allowance) + rest

@@ -267,7 +267,7 @@ class Worker:
             "state": state,
             "host": self._here["host"],
             "cause": cause.to_record() if cause else None,
-            "needs": run.longest_allowance + limits.WORKER_CONFIRMS_WITHIN if run else None,
+            "needs": limits.worker_needs(run.longest_allowance) if run else None,
             "findings": self._findings.to_record(),
             "stopped": self._stopped_a_step,
             "warnings": self._warnings,

@@ -233,6 +233,24 @@ def test_a_workers_warning_reaches_the_leader(trial, start):
     assert "said: it failed" in ended(start(document)).stderr
 
 
+def test_the_leader_waits_for_a_worker_whose_engine_hangs_as_its_container_exits(trial, start):
+    # The listing runs out of time and then the removal does, which is a container's slowest end.
+    engine = f"""case $1 in
+        run) touch {trial.mark}.ran ;;
+        ps | rm) [ ! -e {trial.mark}.ran ] || {{ touch {trial.mark}.ready.1; exec sleep 1000; }} ;;
+        inspect) case $* in *Config*) echo '{{}}' ;; *) echo '[{{}}]' ;; esac ;;
+    esac"""
+    stand_in(trial, "cwl-docker-extract", "true")
+    document = tool(trial, "true", requirements={"DockerRequirement": {"dockerPull": "any"}})
+    run = start(document, ours=["--grace=0.1"], env=stand_in(trial, "docker", engine))
+    run.wait_ready()
+    run.signal(signal.SIGTERM)
+    assert not run.wait().left
+    (report,) = (each for each in reports(trial) if each["run"]["job_store"])
+    assert [each["state"] for each in report["acknowledgements"]] == ["acknowledged"]
+    assert [each["kind"] for each in report["unconfirmed"]] == ["container"]
+
+
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_the_leaders_prepull_is_ended(trial, start, ending):
     # A stand-in: the real engine cannot be made to hang in a pull on demand.

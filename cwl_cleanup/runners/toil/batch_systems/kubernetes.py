@@ -29,9 +29,9 @@ class KubernetesAdapter(QueueAdapter):
         server = batch._api("batch").api_client.configuration.host
         self._address = [sys.executable, server, batch.namespace, batch.run_id]
         self._pod_grace = max(
-            _USUAL_POD_GRACE, math.ceil(run.settings.grace + limits.WORKER_CONFIRMS_WITHIN)
+            _USUAL_POD_GRACE, math.ceil(run.settings.grace + limits.POD_GETS_BEYOND_GRACE)
         )
-        self.longest_grace = self._pod_grace - limits.WORKER_CONFIRMS_WITHIN / 2
+        self.longest_grace = self._pod_grace - limits.POD_GETS_BEYOND_GRACE / 2
         self._specified: dict[int, Job] = {}
         """By the `id` of a pod's specification, which Toil holds until it has launched the pod."""
         patching.wrap(batch, "_create_pod_spec")(self._specify)
