@@ -134,10 +134,13 @@ class _Scratch(Removal):
         if removes == "nothing" or not self._may_remove or path in self._in_use:
             return False
         progress(path)
-        with contextlib.suppress(OSError):  # Most are empty, and need no look inside.
-            if delete(path, Proof.EMPTY):
-                swept["removed"] += 1
-                return True
+        try:
+            was_empty = delete(path, Proof.EMPTY)  # Most are, and need no look inside.
+        except OSError:  # It may be a file. If it has to go and cannot, `remove` reports that.
+            was_empty = False
+        if was_empty:
+            swept["removed"] += 1
+            return True
         if not _may_go(path, removes):
             return False
         move_to = self._record["move_kept_to"]
