@@ -9,6 +9,7 @@ from .faults import KILLS
 from .plan import Plan
 
 _TIMED_OUT = 124
+_UNSUPPORTED = 33
 
 
 def is_explained(plan: Plan, done: Disturbance, outcome: Outcome) -> bool:
@@ -19,6 +20,9 @@ def is_explained(plan: Plan, done: Disturbance, outcome: Outcome) -> bool:
         # A failure or a kill may end the run before the signal is heard.
         is_booting = SIGINT in signals and _interrupted_while_booting(outcome.stderr)
         return plan.workflow.fails or done.did(*KILLS) or is_booting
+    if outcome.status == _UNSUPPORTED:
+        # cwltool takes a `docker inspect` that was ended for a sign that the image is missing.
+        return done.did("kill-keeper") and "Docker is required to run this tool" in outcome.stderr
     if outcome.status == _TIMED_OUT:
         return plan.ending == "timeout"
     # A TERM that comes before the handlers are installed kills Python, as it does on stock.

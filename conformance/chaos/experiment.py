@@ -257,7 +257,9 @@ class _Experiment:
             self._blame("the report", faults)
         # A step whose keeper dies has failed, even if its tool had come to its end.
         may_fail = self._done.did("kill-keeper") or ran_out_of_descriptors(plan, outcome.stderr)
-        if may_fail:
+        # With neither a warden nor a record, nobody moves a failed job's outputs out of Toil's way.
+        is_unrecorded = self._done.did("full-registry") and self._done.did("kill-warden")
+        if may_fail or (is_unrecorded and plan.runner == "toil"):
             finished &= said
         if (may_fail or plan.workflow.fails) and plan.runs_side_by_side and not plan.cached:
             return
