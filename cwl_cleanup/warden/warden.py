@@ -269,6 +269,7 @@ class Warden:
 
     async def _enforce(self, timeout: float) -> None:
         await self._reactor.pause(timeout - max(0, time.time() - self._run["started"]))
+        self._runner.read_waiting()  # If we were held up, the run may have finished meanwhile.
         if not self._close and self._runner.is_open:
             self._cancel(Cause("timeout", f"the run reached its timeout of {timeout:g} s"))
 

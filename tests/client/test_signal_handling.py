@@ -134,6 +134,24 @@ def test_timeout_exits_124(trial):
     assert "timeout of 0.5 s" in outcome.stderr
 
 
+FINISHED_WHILE_THE_WARDEN_WAS_STOPPED = """
+    import time, psutil, cwl_cleanup
+
+    with cwl_cleanup.Scope(timeout=3) as scope:
+        due = time.monotonic() + 3
+        (warden,) = psutil.Process().children()
+        while warden.status() != "sleeping":
+            pass
+        warden.suspend()
+        time.sleep(max(0, due + 0.1 - time.monotonic()))
+    print(scope.report.to_json()["cause"]["kind"])
+"""
+
+
+def test_a_warden_that_wakes_late_does_not_time_out_a_run_that_has_finished(trial):
+    assert ended(python(trial, FINISHED_WHILE_THE_WARDEN_WAS_STOPPED)).stdout == "finished\n"
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="a pid namespace needs root")
 def test_as_pid_1_there_are_no_zombies_and_the_exit_code_tells_the_signal(trial):
     script = f"for i in 1 2 3; do (true &); done; {READY}; exec sleep 1000"
