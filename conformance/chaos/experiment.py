@@ -126,7 +126,7 @@ class _Experiment:
         plan, moment = self._plan, self._plan.moment
         every = 0.03 if plan.runner == "toil" or plan.workflow.needs_docker else 0.008
         deadline, polls = time.monotonic() + PATIENCE, 0
-        while len(self._starter.marks(moment.mark)) < moment.count:
+        while len(self._have_reached(moment.mark)) < moment.count:
             time.sleep(every)
             # Asking the subreaper costs more than the look at the marks, so it is done less often.
             if (polls := polls + 1) % 16:
@@ -139,6 +139,15 @@ class _Experiment:
                 self._blame("the run", ["hung before it was disturbed"])
                 break
         run.exited(within=moment.delay)
+
+    def _have_reached(self, mark: str) -> set[int]:
+        """Toil removes a finished container step's marks, but its output is then in the store."""
+        marked = self._starter.marks(mark)
+        if self._plan.runner != "toil" or not self._plan.workflow.has("container"):
+            return marked
+        stored = {path.name for path in self._starter.files() if path.parent.name == "files"}
+        steps = enumerate(self._plan.workflow.steps)
+        return marked | {i for i, s in steps if s.kind == "container" and f"out{i}" in stored}
 
     def _check_status(self, outcome: Outcome) -> None:
         if outcome.status == 0:
