@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from signal import SIGKILL
 
 from ..endings import describe_status, leaked
-from ..harness import Outcome, Run, Trial
+from ..harness import Outcome, Process, Run, Trial
 from ..harness.proctable import is_dying
 from ..harness.run import PATIENCE
 from . import ours, outputs, report_truth, witnesses
@@ -189,11 +189,17 @@ class _Experiment:
     def _wait_for_survivors(self, run: Run) -> None:
         """Keepers that have lost their warden end their steps. `reap` must not do it for them."""
         deadline = time.monotonic() + self._patience
-        while survivors := ours.helpers(run.processes()):
+        while survivors := self._survivors(run.processes()):
             if time.monotonic() > deadline:
                 self._blame("the run", [f"left {', '.join(map(str, survivors))}"])
                 return
             run.wait_empty(0.2)
+
+    def _survivors(self, processes: list[Process]) -> list[Process]:
+        """A runner may start a warden as it is killed. Until `exec` ends, that lacks its name."""
+        nameless = [p for p in processes if not (p.command or p.zombie)]
+        forks = ours.workers(processes) if self._done.did("kill-all") else []
+        return [*ours.helpers(processes), *nameless, *forks]
 
     def _check_own_teardown(self, run: Run, outcome: Outcome) -> bool:
         """Returns whether the report has something unconfirmed."""
