@@ -267,7 +267,11 @@ class _Experiment:
         said = report_truth.succeeded(report) if report else set()
         finished |= {i for i in said if plan.workflow.steps[i].kind == "container"}
         if report:
-            late = ["warden-died"] * (plan.runner == "asyncio" and self._done.did("kill-warden"))
+            causes = {
+                "warden-died": self._done.did("kill-warden"),
+                "timeout": plan.ending == "timeout",
+            }
+            late = [cause for cause, came in causes.items() if came and plan.runner == "asyncio"]
             faults = report_truth.false_steps(report, outcome.status, finished, late)
             self._blame("the report", faults)
         # A step whose keeper dies has failed, even if its tool had come to its end.
