@@ -51,11 +51,18 @@ def compare(scene: Scene, stock: Record, plugin: Record) -> list[Finding]:
 
 def _belongings(act: Act, theirs: Look, ours: Look) -> Iterator[Finding]:
     for name, harm in sorted(ours.harm_to_files.items()):
-        if harm and theirs.harm_to_files.get(name) == "":
+        if harm and theirs.harm_to_files.get(name) == "" and not _is_emptied(name, theirs):
             yield Finding("user's file", act, name, harm)
     for name, harm in sorted(ours.harm_to_processes.items()):
         if harm and theirs.harm_to_processes.get(name) == "":
             yield Finding("user's process", act, name, harm)
+
+
+def _is_emptied(directory: str, look: Look) -> bool:
+    """Whether none of its files is left. A blow may come just as an earlier result is replaced."""
+    inside = [name for name in look.harm_to_files if name.startswith(f"{directory}/")]
+    leaves = [name for name in inside if not any(n.startswith(f"{name}/") for n in inside)]
+    return bool(leaves) and all(look.harm_to_files[name] for name in leaves)
 
 
 def _lost_outputs(scene: Scene, act: Act, theirs: Look, ours: Look) -> Iterator[Finding]:
