@@ -85,7 +85,8 @@ def make_plan(seed: int) -> Plan:
     if fails := chance.random() < 0.3:
         kinds[chance.randrange(len(kinds))] = chance.choice(list(FAILING))
     # When a failure stops the workflow, it is chance which of the other branches have run.
-    may_branch = not fails or "--on-error=continue" in flags
+    # With --parallel, stock drops the outputs of those that are still running even if it goes on.
+    may_branch = not fails or ("--on-error=continue" in flags and runner != "parallel")
     steps: list[Step] = []
     sources: list[int | None] = [None]
     for number, kind in enumerate(kinds):

@@ -96,6 +96,9 @@ def _observe(
     for run in ["first", "second"][: 1 + plan.twice]:
         outcome = runner.start(trial, argv, _SETTINGS).wait(patience)
         recorded = {**record(outcome.status, outcome.stdout, outdir), "input": describe(text)}
+        if run == "second" and "--no-compute-checksum" in plan.flags:
+            # A cache hit has a checksum even so, and a step whose leftover was cut off is no hit.
+            recorded = {k: v for k, v in recorded.items() if not k.endswith(".checksum")}
         seen.update((f"{run}.{key}", value) for key, value in recorded.items())
     return seen
 
