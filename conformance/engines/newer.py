@@ -44,4 +44,7 @@ class HtCondor(OnDebian13):
     def remove_jobs(self, jobs: list[Job]) -> None:
         ids = [job.id for job in jobs]
         self.run(HEAD, "condor_rm", *ids, root=True, check=False)
-        self.run(HEAD, "condor_rm", "-forcex", *ids, root=True, check=False)
+        # A job on a dead node goes only by force. Force comes later, because on a live node it can
+        # cut a starting job off from its shadow, and the slot is then held for 40 minutes.
+        stuck = "JobStatus == 3 && time() - EnteredCurrentStatus > 5"
+        self.run(HEAD, "condor_rm", "-forcex", "-constraint", stuck, root=True, check=False)
