@@ -151,7 +151,7 @@ class _ForkedKeeper(Keeper):
                 if self._signalled:  # The warden sent this start before it heard of our signal.
                     self._stop(f"received {self._signalled}")
             case "stop-with-run":
-                if message["doomed"] and not self._stopped:
+                if message["doomed"]:
                     self._exit_if_they_die(message)
                 self.obey(message)
             case "stop" | "signal" | "look" | "wants-terminal":
@@ -171,6 +171,11 @@ class _ForkedKeeper(Keeper):
 
     def _exit_if_they_die(self, order: StopWithRun) -> None:
         """The keeper's part in `teardown.quick`. It returns if there is more to do."""
+        # A signal to us or to the warden may have reached the tool too. If the tool has dropped its
+        # handler while it saves, it only looks as if it would simply die. Ours may still be unread.
+        self._reactor.handle_signals()
+        if self._stopped or self._warden_was_signalled:
+            return
         step, tree, child = self.step, self._tree, self._child
         if not (step and step["signal"] and tree and child and child.returncode is None):
             return

@@ -186,6 +186,52 @@ def test_a_signal_to_every_process_is_not_followed_by_ours(trial):
     assert sorted(events(trial)) == ["0 SIGTERM", "1 SIGTERM"]
 
 
+# While it saves it has no handler, so it looks like a program that simply dies. It blocks the
+# signals only so that it can write down a second one.
+DROPS_ITS_HANDLERS = """
+import signal
+both = (signal.SIGINT, signal.SIGTERM)
+def save(number, frame):
+    signal.pthread_sigmask(signal.SIG_BLOCK, both)
+    for each in both:
+        signal.signal(each, signal.SIG_DFL)
+    while True:
+        with open("signals", "a") as file:
+            file.write(f"0 {signal.Signals(number).name} 0\\n")
+        number = signal.sigwait(both)
+for each in both:
+    signal.signal(each, save)
+open("mark.ready.0", "w")
+while True:
+    signal.pause()
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_a_late_keeper_does_not_notify_a_tool_that_has_dropped_its_handlers(trial, terminal, name):
+    script = trial.write("saver.py", DROPS_ITS_HANDLERS)
+    terminal.type(f"cwl-cleanup run --grace=1 {sys.executable} -S {script}\n")
+    run = terminal.run
+    run.wait_ready()
+    (keeper,), (warden,) = run.processes("cwl-keeper"), run.processes("cwl-warden")
+    (saver,) = (process for process in run.processes() if process.parent == keeper.pid)
+    (entry,) = trial.registry.glob("live/*/keeper-*.json")
+    run.wait_until(lambda: f"[{saver.pid}," in entry.read_text(), "the tool in its step's record")
+    # Both wait as on a busy node. The warden continues the keeper once it has sent its order.
+    for ours in (keeper, warden):
+        run.signal_descendant(ours, signal.SIGSTOP)
+        run.wait_until(lambda: run.processes(ours.name)[0].state == "T", "a stop")  # noqa: B023
+    if name == "SIGINT":
+        terminal.type("\x03")
+    else:
+        for process in (saver, keeper, warden):
+            run.signal_descendant(process, signal.SIGTERM)
+    run.wait_until(lambda: events(trial), "the first signal")
+    run.signal_descendant(warden, signal.SIGCONT)
+    assert terminal.status() == 128 + signal.Signals[name]
+    assert events(trial) == [f"0 {name}"]
+
+
 @pytest.mark.parametrize("victim", ["cwl-keeper", "cwl-warden"])
 def test_a_signal_to_just_one_of_ours_has_not_reached_the_tool(trial, victim):
     trial.write("go", "")
